@@ -1,0 +1,60 @@
+"""What benchmarks share: where the public data is, and timing a whole process."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+DATA = Path(os.environ.get("PROVGRAPH_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+# Takes the sensor's array layout too; `xopen` reads the compressed captures.
+_JSON_LOOP = """
+import json, sys, xopen
+for line in xopen.xopen(sys.argv[1], "rb", threads=0):
+    if len(line) > 3:
+        json.loads(line[1:] if line[0] == 44 else line)
+"""
+
+
+class Cost(NamedTuple):
+    """Wall-clock time and peak resident memory of a process, start-up included."""
+
+    seconds: float
+    megabytes: float
+
+
+def run(*command: object) -> Cost:
+    """Run a command, which must succeed, and return its cost."""
+    start = time.perf_counter()
+    process = subprocess.Popen([str(part) for part in command], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, process.args)
+    return Cost(time.perf_counter() - start, usage.ru_maxrss / 1024)
+
+
+def run_python(code: str, *arguments: object) -> Cost:
+    """Return the cost of a Python program given as text."""
+    return run(sys.executable, "-c", code, *arguments)
+
+
+def run_provgraph(*arguments: object) -> Cost:
+    """Return the cost of a provgraph command."""
+    return run(sys.executable, "-m", "provgraph", *arguments)
+
+
+def json_loop(path: Path) -> Cost:
+    """Return the cost of a bare `json.loads` loop over a file, the baseline of JSON speed."""
+    return run_python(_JSON_LOOP, path)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a Markdown table, ready for the docs."""
+    print("| " + " | ".join(header) + " |")
+    print("|---" + "|--:" * (len(header) - 1) + "|")
+    for row in rows:
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)

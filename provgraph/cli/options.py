@@ -1,0 +1,18 @@
+"""Arguments that several commands share, spelled once."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Logs = Annotated[list[Path], typer.Argument(help="Log files, folders or archives, or one store.")]
+Inputs = Annotated[
+    list[Path], typer.Argument(help="Log files, folders or archives; a store; or view tables.")
+]
+OutFolder = Annotated[Path, typer.Option("--out", help="Folder for the results.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seed of every random choice.")]
+Device = Annotated[str, typer.Option(help="auto, cpu or cuda; auto uses CUDA when present.")]
+SkipInvalid = Annotated[
+    bool, typer.Option("--skip-invalid", help="Keep what is readable and count the rest.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]

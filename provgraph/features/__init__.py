@@ -1,0 +1,1 @@
+"""Tables and matrices derived from a graph, and their encoding."""

@@ -1,0 +1,1 @@
+"""The provenance graph: its schema, builder, store and derived forms."""

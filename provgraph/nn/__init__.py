@@ -1,0 +1,1 @@
+"""What every neural model shares: the device and the training loop."""

@@ -1,0 +1,166 @@
+"""The one training loop. A method supplies its network, its losses and its batches."""
+
+import copy
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.optim.lr_scheduler import ReduceLROnPlateau
+
+from provgraph.errors import TrainingError
+from provgraph.nn.device import resolve_device
+from provgraph.progress import progress
+
+
+class Batch(NamedTuple):
+    """The arguments of a loss, and optionally how much each of their rows counts."""
+
+    inputs: tuple[Any, ...]
+    weights: Tensor | None = None
+
+
+class Phase(NamedTuple):
+    """One optimiser step per batch; adversarial methods have several.
+
+    `loss` takes a batch's inputs and returns a scalar or one loss per row. Only the
+    optimiser's own parameters receive its gradient.
+    """
+
+    name: str
+    loss: Callable[..., Tensor]
+    optimizer: torch.optim.Optimizer
+
+
+class Run(NamedTuple):
+    """The device and the NumPy generator of one seeded piece of work."""
+
+    device: torch.device
+    rng: np.random.Generator
+
+
+@contextmanager
+def seeded(random_state: int | None, device: str) -> Iterator[Run]:
+    """Seed torch for the block, and give the caller's random state back afterwards."""
+    run = Run(resolve_device(device), np.random.default_rng(random_state))
+    on_cuda = run.device.type == "cuda"
+    with torch.random.fork_rng(devices=[run.device] if on_cuda else []):
+        seed = int(run.rng.integers(2**63))
+        torch.default_generator.manual_seed(seed)
+        if on_cuda:
+            torch.cuda.manual_seed(seed)
+        yield run
+
+
+def shuffled_rows(
+    *tensors: Tensor, batch_size: int, weights: Tensor | None = None
+) -> Iterator[Batch]:
+    """Yield one epoch of the tensors' rows, in random order.
+
+    Batches are of nearly equal size, since BatchNorm cannot train on a last batch of one row.
+    """
+    n_rows = len(tensors[0])
+    n_batches = max(1, min(math.ceil(n_rows / batch_size), n_rows // 2))
+    for rows in torch.randperm(n_rows, device=tensors[0].device).tensor_split(n_batches):
+        inputs = tuple(tensor[rows] for tensor in tensors)
+        yield Batch(inputs, None if weights is None else weights[rows])
+
+
+def batch_loss(loss: Callable[..., Tensor], batch: Batch) -> Tensor:
+    """Return the weighted mean of `loss` over a batch."""
+    values = loss(*batch.inputs)
+    if batch.weights is None:
+        return values.mean()
+    return (values * batch.weights).sum() / batch.weights.sum()
+
+
+def train(
+    network: torch.nn.Module,
+    phases: Sequence[Phase],
+    batches: Callable[[], Iterable[Batch]],
+    *,
+    epochs: int,
+    validation_loss: Callable[[], Tensor] | None = None,
+    patience: int | None = None,
+    plateau_patience: int | None = None,
+    after_epoch: Callable[[], None] | None = None,
+    description: str = "Training",
+) -> list[dict[str, float]]:
+    """Train `network` in place and return each epoch's mean loss per phase.
+
+    Parameters
+    ----------
+    batches
+        Called once per epoch; its tensors are already on the network's device.
+    validation_loss
+        The loss that scheduling and early stopping watch. Without it they watch the first
+        phase's training loss.
+    patience
+        Stop after this many epochs without improvement, and restore the best weights.
+    plateau_patience
+        Halve every learning rate after this many epochs without improvement.
+    after_epoch
+        Called in evaluation mode, without gradients.
+    """
+    schedulers = [
+        ReduceLROnPlateau(phase.optimizer, factor=0.5, patience=plateau_patience)
+        for phase in phases
+        if plateau_patience is not None
+    ]
+    history: list[dict[str, float]] = []
+    best_loss, best_epoch, best_state = math.inf, 0, None
+    with progress(description, epochs) as advance:
+        for epoch in range(epochs):
+            network.train()
+            losses = _train_epoch(phases, batches())
+            network.eval()
+            with torch.no_grad():
+                if validation_loss is not None:
+                    losses["validation"] = float(validation_loss())
+                if after_epoch is not None:
+                    after_epoch()
+            _require_finite(losses, epoch)
+            history.append(losses)
+            advance(1)
+
+            watched = losses.get("validation", losses[phases[0].name])
+            for scheduler in schedulers:
+                scheduler.step(watched)
+            if patience is None:
+                continue
+            if watched < best_loss:
+                best_loss, best_epoch = watched, epoch
+                best_state = copy.deepcopy(network.state_dict())
+            elif epoch - best_epoch >= patience:
+                break
+    if best_state is not None:
+        network.load_state_dict(best_state)
+    return history
+
+
+def _train_epoch(phases: Sequence[Phase], batches: Iterable[Batch]) -> dict[str, float]:
+    parameters = [
+        [parameter for group in phase.optimizer.param_groups for parameter in group["params"]]
+        for phase in phases
+    ]
+    losses: dict[str, list[Tensor]] = {phase.name: [] for phase in phases}
+    for batch in batches:
+        for phase, own_parameters in zip(phases, parameters, strict=True):
+            phase.optimizer.zero_grad()
+            loss = batch_loss(phase.loss, batch)
+            loss.backward(inputs=own_parameters)
+            phase.optimizer.step()
+            losses[phase.name].append(loss.detach())
+    # Losses leave the device once per epoch: reading each would stall CUDA at every step.
+    return {name: float(torch.stack(values).mean()) for name, values in losses.items()}
+
+
+def _require_finite(losses: dict[str, float], epoch: int) -> None:
+    for name, value in losses.items():
+        if not math.isfinite(value):
+            raise TrainingError(
+                f"the {name} loss became {value} in epoch {epoch + 1}; lower the learning rate"
+            )

@@ -1,0 +1,1 @@
+"""Log formats, each read into batches for the one graph builder."""

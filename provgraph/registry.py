@@ -1,0 +1,39 @@
+"""Method names as users type them, and the classes they stand for, imported on demand."""
+
+from collections.abc import Mapping
+from pkgutil import resolve_name
+from typing import Any
+
+from provgraph.errors import InputError
+
+IMPUTERS = {
+    "causal": "provgraph.impute:CausalImputer",
+    "gain": "provgraph.impute:GAINImputer",
+    "mice": "provgraph.impute:MICEImputer",
+    "mean": "provgraph.impute:MeanImputer",
+    "linear": "provgraph.impute:LinearImputer",
+    "em": "provgraph.impute:EMImputer",
+}
+
+VIEW_DETECTORS = {
+    "adaen": "provgraph.detect:ADAEN",
+    "avf": "provgraph.detect:AVF",
+    "iforest": "provgraph.detect:IsolationForest",
+    "fpof": "provgraph.detect:FPOF",
+    "od": "provgraph.detect:OutlierDegree",
+    "oc3": "provgraph.detect:OC3",
+    "vf-arm": "provgraph.detect:FrequentRules",
+    "vr-arm": "provgraph.detect:RareRules",
+}
+
+
+def create(methods: Mapping[str, str], name: str, **settings: Any) -> Any:
+    """Return the estimator called `name`, with those of `settings` that it takes.
+
+    Callers pass `random_state` and `device` to every method; not all have a use for them.
+    """
+    if name not in methods:
+        raise InputError(f"unknown method {name!r}; choose one of {', '.join(methods)}")
+    estimator = resolve_name(methods[name])()
+    accepted = estimator.get_params(deep=False)
+    return estimator.set_params(**{key: settings[key] for key in settings.keys() & accepted})
