@@ -1,0 +1,5 @@
+"""Detectors: estimators that score rows by how suspicious they are, without labels."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,2 @@
+from .avf import AVF as AVF
+from .iforest import IsolationForest as IsolationForest
