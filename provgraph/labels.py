@@ -1,0 +1,127 @@
+"""Ground truth and analysts' verdicts, in the layouts that people publish them in."""
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from provgraph.errors import InputError
+from provgraph.output import PathLike
+from provgraph.tables import ID_NAMES, find_column, read_table
+
+ATTACK, BENIGN, UNSURE = "attack", "benign", "unsure"
+_SPELLINGS = {
+    ATTACK: ("attack", "malicious", "anomaly", "anomalous", "1", "true", "yes"),
+    BENIGN: ("benign", "normal", "0", "false", "no"),
+    UNSURE: ("unsure", "unknown", "skip"),
+}
+_VERDICTS = {word: verdict for verdict, words in _SPELLINGS.items() for word in words}
+_LABEL_NAMES = ("label", "verdict", "class", "attack", "is_attack", "malicious", "is_malicious")
+# ADAPT writes `AdmSubject::Node`; Orthrus and REAPr write `{'subject': 'None nginx'}`.
+_NODE_TYPE = re.compile(r"adm(\w+)(?:::node)?|\{\s*['\"](\w+)['\"]\s*:.*", re.DOTALL)
+_BARE_UUID = r"^([0-9a-f]{8})([0-9a-f]{4})([0-9a-f]{4})([0-9a-f]{4})([0-9a-f]{12})$"
+
+
+def normalize_ids(ids: Iterable[object]) -> np.ndarray:
+    """Return ids as the graph spells them: lower case, with dashes, without braces or padding.
+
+    >>> normalize_ids([" {9EF37E2E-3E80-11E8-A5CB-3FA3753A265A}", "Web01"]).tolist()
+    ['9ef37e2e-3e80-11e8-a5cb-3fa3753a265a', 'web01']
+    """
+    text = pd.Series(ids if isinstance(ids, pd.Series | np.ndarray) else list(ids), dtype="str")
+    text = text.fillna("").str.strip().str.strip("{}").str.strip().str.lower()
+    if (text.str.len() == 32).any():
+        text = text.str.replace(_BARE_UUID, r"\1-\2-\3-\4-\5", regex=True)
+    return text.to_numpy(dtype=object)
+
+
+@dataclass(frozen=True)
+class Labels:
+    """What some label files say, by normalised id.
+
+    Attributes
+    ----------
+    verdicts
+        `ATTACK`, `BENIGN` or `UNSURE` for each listed id, in file order. Others are unlisted.
+    attacks_by_file
+        The attack ids of each file that names any.
+    not_processes
+        Attack ids that their file marks as files, sockets, events and the like.
+    duplicates
+        The number of rows whose id an earlier row had, in any of the files.
+    """
+
+    verdicts: dict[str, str]
+    attacks_by_file: dict[str, frozenset[str]]
+    not_processes: frozenset[str]
+    duplicates: int
+
+    @property
+    def attacks(self) -> frozenset[str]:
+        return frozenset().union(*self.attacks_by_file.values())
+
+    def lookup(self, ids: Iterable[object]) -> np.ndarray:
+        """Return the verdict on each of `ids`, however spelled, and "" for an unlisted one."""
+        return np.array([self.verdicts.get(key, "") for key in normalize_ids(ids)], dtype="U6")
+
+    def truth(self, ids: Iterable[object]) -> tuple[np.ndarray, np.ndarray]:
+        """Return two masks over `ids`: the attacks, and those that count (all but `unsure`)."""
+        verdicts = self.lookup(ids)
+        return verdicts == ATTACK, verdicts != UNSURE
+
+
+def read_labels(paths: PathLike | Iterable[PathLike]) -> Labels:
+    """Read one or more label files. A file without verdicts is a list of attack ids.
+
+    An id that is an attack in one file is an attack, since each file may cover one attack.
+    Within a file, an id that is both attack and benign is an error.
+    """
+    verdicts: dict[str, str] = {}
+    attacks_by_file, not_processes, rows = {}, set(), 0
+    strength = ["", BENIGN, UNSURE, ATTACK].index
+    for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
+        own: dict[str, str] = {}
+        for key, verdict, node_type in _read_file(path):
+            rows += 1
+            if {own.get(key), verdict} == {ATTACK, BENIGN}:
+                raise InputError(f"{path}: {key!r} is labelled both attack and benign")
+            if verdict != UNSURE or key not in own:
+                own[key] = verdict
+            if node_type not in ("", "subject"):
+                not_processes.add(key)
+        for key, verdict in own.items():
+            verdicts[key] = max(verdicts.get(key, ""), verdict, key=strength)
+        if attacks := frozenset(key for key, verdict in own.items() if verdict == ATTACK):
+            attacks_by_file[str(path)] = attacks
+    return Labels(verdicts, attacks_by_file, frozenset(not_processes), rows - len(verdicts))
+
+
+def _read_file(path: PathLike) -> Iterable[tuple[str, str, str]]:
+    """Yield each row's id, verdict and node type, which is "" when not given."""
+    table = read_table(path, text=True)
+    id_column = find_column(table, *ID_NAMES)
+    label_column = find_column(table, *_LABEL_NAMES)
+    if id_column is None and label_column is None:
+        label_column = table.columns[1] if table.shape[1] > 1 else None
+    ids = normalize_ids(table[id_column or table.columns[0]])
+    labels = (
+        normalize_ids(table[label_column])
+        if False
+        else (
+            table[label_column].astype("str").fillna("").str.strip().str.lower()
+            if label_column
+            else [ATTACK] * len(ids)
+        )
+    )
+    for row, (key, label) in enumerate(zip(ids, labels, strict=True), 1):
+        if verdict := _VERDICTS.get(re.sub(r"[.,]0*$", "", label)):
+            yield key, verdict, ""
+        elif typed := _NODE_TYPE.fullmatch(label):
+            yield key, ATTACK, typed[1] or typed[2]
+        else:
+            raise InputError(
+                f"{path}: row {row}: expected attack, benign, unsure, 1 or 0, found {label[:60]!r}"
+            )

@@ -1,0 +1,107 @@
+"""Where a table starts among its first rows, and whether it has a header."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from provgraph.tables.columns import ID_NAMES, clean_names, fold
+from provgraph.tables.values import NO_NUMBER
+
+Row = Sequence[str]
+
+SAMPLE_ROWS = 40
+_SAMPLE_COLUMNS = 200
+# Cells that are seldom names: numbers, truth values, dates and UUIDs.
+_VALUE = re.compile(
+    r"[-+\u2212]?([.,]?\d[\d.,\s]*(e[-+]?\d+)?|inf(inity)?)|true|false|\d+[-/.]\d+[-/.]\d+.*"
+    r"|\{?\s*([0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|[0-9a-f]{16})\s*\}?",
+    re.IGNORECASE,
+)
+
+
+class Layout(NamedTuple):
+    names: list[str]
+    first_row: int  # Index of the first row below the header.
+
+
+def is_blank(row: Row) -> bool:
+    return not any(map(str.strip, row))
+
+
+def usual_width(rows: Sequence[Row]) -> tuple[int, int]:
+    """Return the commonest number of fields and how many rows have it."""
+    widths = Counter(len(row) for row in rows if not is_blank(row))
+    return max(widths.items(), key=lambda item: item[::-1], default=(0, 0))
+
+
+def find_layout(rows: Sequence[Row], header: bool | None) -> Layout:
+    """Skip titles and notes at the top of `rows`, of which at least one is not blank."""
+    filled = [index for index, row in enumerate(rows) if not is_blank(row)]
+    width = usual_width(rows)[0]
+    reach = max(_reach(rows[index]) for index in filled)
+    start = filled[0]
+    for place, index in enumerate(filled[:12]):
+        row, below = rows[index], [rows[later] for later in filled[place + 1 :]]
+        notes = [rows[earlier] for earlier in filled[:place]]
+        if not notes or len(row) < width or any(_reach(note) > 2 < len(note) for note in notes):
+            continue
+        # A header or a data row is never dropped as a note: what follows must show that it is.
+        set_apart = is_blank(rows[index - 1])
+        titles = all(_reach(note) == 1 and not _is_value(note[0]) for note in notes)
+        narrower = all(_reach(note) < min(reach, _reach(row)) for note in notes)
+        comments = all(note[0].startswith("#") for note in notes) and not row[0].startswith("#")
+        if (
+            (
+                (set_apart or narrower)
+                and _names_values(row, below)
+                and not _names_values(notes[-1], [row, *below])
+            )
+            or (narrower and (titles or set_apart) and not _is_data(row, below))
+            or (set_apart and below and _names_values(row, below) and not any(map(_is_value, row)))
+            or (titles and len(notes[0]) < width and (set_apart or comments))
+            or (comments and _reach(notes[0]) == 1 and len(notes[0][0]) > 1)
+        ):
+            start = index
+            break
+    top = rows[start]
+    if header is None:
+        header = not _is_data(top, [rows[index] for index in filled if index > start])
+    if header:
+        return Layout(clean_names(top), start + 1)
+    return Layout([str(number + 1) for number in range(len(top))], start)
+
+
+def _reach(row: Row) -> int:
+    """Return the width of a row without the empty cells at its end."""
+    return next((end for end in range(len(row), 0, -1) if row[end - 1].strip()), 0)
+
+
+def _is_value(cell: str) -> bool:
+    return bool(_VALUE.fullmatch(cell.strip()))
+
+
+def _is_word(cell: str) -> bool:
+    return cell.strip().lower() not in ("", *NO_NUMBER) and not _is_value(cell)
+
+
+def _names_values(row: Row, below: Sequence[Row]) -> bool:
+    """Tell whether some cell of `row` is a word above nothing but values."""
+    for place, cell in enumerate(row[:_SAMPLE_COLUMNS]):
+        column = [other[place] for other in below if place < len(other)]
+        if _is_word(cell) and any(map(_is_value, column)) and not any(map(_is_word, column)):
+            return True
+    return False
+
+
+def _is_data(row: Row, below: Sequence[Row]) -> bool:
+    cells = [cell.strip() for cell in row[: _reach(row)]]
+    if not any(map(_is_value, cells)) or _names_values(row, below):
+        return False
+    # Columns may be named by ports, under an id column, or numbered, as pandas does.
+    if fold(cells[0]) in map(fold, ID_NAMES):
+        return False
+    if not cells[0] and below and not any(other[0].strip().isdigit() for other in below):
+        return not all(other[0].strip() for other in below)
+    numbered = [[str(first + step) for step in range(len(cells))] for first in (0, 1)]
+    return len(cells) < 2 or cells not in numbered

@@ -1,0 +1,142 @@
+"""Reading a whole table, whatever its format."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from provgraph.errors import InputError
+from provgraph.output import PathLike
+from provgraph.tables.columns import clean_names, find_column
+from provgraph.tables.delimited import open_delimited, to_table
+from provgraph.tables.layout import SAMPLE_ROWS, find_layout, is_blank
+from provgraph.tables.values import from_integers, infer_types
+
+PARQUET = (".parquet", ".pq")
+WORKBOOK = (".xlsx", ".xlsm", ".xls", ".ods")
+COMPRESSED = (".gz", ".xz", ".bz2")
+
+
+def format_suffix(path: PathLike) -> str:
+    """Return the suffix in lower case, looking past one of compression."""
+    name = Path(Path(path).name.lower())
+    return Path(name.stem).suffix if name.suffix in COMPRESSED else name.suffix
+
+
+def is_table(path: PathLike) -> bool:
+    """Tell whether a file is named as a table is. `read_table` takes other names as CSV."""
+    return format_suffix(path) in (".csv", ".tsv", *PARQUET, *WORKBOOK)
+
+
+def read_table(
+    path: PathLike, *, header: bool | None = None, text: bool | Collection[str] = False
+) -> pd.DataFrame:
+    """Read a CSV or TSV file (plain or compressed), a Parquet file or a workbook.
+
+    Parameters
+    ----------
+    header
+        Whether the first row holds names; by default its cells decide. Without a header,
+        columns are named "1", "2" and so on.
+    text
+        True, or the names of some columns, to get cells as written: `str`, and missing only
+        where empty. Parquet columns keep their stored type. `infer_types` does the rest later.
+
+    Returns
+    -------
+    Columns of int64 (True and False are 1 and 0), float64 or trimmed `str`. Integers beside
+    empty cells are float64, or nullable Int64 where floats would round them. There may be no rows.
+    """
+    suffix = format_suffix(path)
+    if suffix in PARQUET:
+        cells = _read_parquet(path)
+    elif suffix in WORKBOOK:
+        cells = _to_frame(_read_workbook(path, header), path)
+    else:
+        with open_delimited(path, header) as file:
+            cells = _to_frame(file.cells(), path)
+    if text is True:
+        return cells
+    kept = [find_column(cells, name) or name for name in text or ()]
+    return infer_types(cells, path, kept)
+
+
+@contextmanager
+def parquet_errors(path: PathLike) -> Iterator[None]:
+    Path(path).stat()  # A missing file is reported as it is for any other format.
+    try:
+        yield
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{path}: is not a whole Parquet file ({error})") from error
+
+
+def _read_parquet(path: PathLike) -> pd.DataFrame:
+    import pyarrow.parquet
+
+    with parquet_errors(path):
+        return from_parquet(pyarrow.parquet.read_table(Path(path)))
+
+
+def from_parquet(table: pa.Table) -> pd.DataFrame:
+    """Return the columns that the same frame would have as CSV: a stored index comes first."""
+    stored = (table.schema.pandas_metadata or {}).get("index_columns", [])
+    index = [name for name in stored if isinstance(name, str)]
+    columns = []
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if pa.types.is_dictionary(column.type):
+            column = column.cast(column.type.value_type)
+        if pa.types.is_boolean(column.type):
+            column = column.cast(pa.int64())
+        if pa.types.is_decimal(column.type):
+            column = column.cast(pa.string())
+        is_integer = pa.types.is_integer(column.type)
+        if name.startswith("__index_level_") and is_integer:
+            continue  # Row numbers left over from filtering.
+        columns.append((name, from_integers(column) if is_integer else column.to_pandas()))
+    columns.sort(key=lambda named: named[0] not in index)
+    names = clean_names("" if name.startswith("__index_level_") else name for name, _ in columns)
+    return pd.DataFrame({name: column for name, (_, column) in zip(names, columns, strict=True)})
+
+
+def _read_workbook(path: PathLike, header: bool | None) -> pa.Table:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    with Path(path).open("rb") as file:
+        try:
+            book = CalamineWorkbook.from_filelike(file)
+            sheets = {name: book.get_sheet_by_name(name).to_python() for name in book.sheet_names}
+        except CalamineError as error:
+            raise InputError(f"{path}: is not a whole workbook ({error})") from error
+    filled = {name: rows for name, rows in sheets.items() if rows}
+    # A sheet of notes beside the table has one row or one column.
+    tables = {name: rows for name, rows in filled.items() if min(len(rows), len(rows[0])) > 1}
+    tables = tables or filled
+    if len(tables) > 1:
+        raise InputError(f"{path}: has tables on the sheets {list(tables)}; save one by itself")
+    rows = [[_cell_text(cell) for cell in row] for sheet in tables.values() for row in sheet]
+    if all(map(is_blank, rows[:SAMPLE_ROWS])):
+        raise InputError(f"{path}: is empty")
+    names, first_row = find_layout(rows[:SAMPLE_ROWS], header)
+    return to_table(rows[first_row:], names)
+
+
+def _cell_text(cell: object) -> str:
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+
+
+def _to_frame(table: pa.Table, path: PathLike) -> pd.DataFrame:
+    """Drop empty rows and nameless empty columns, and mark empty cells as missing."""
+    columns, filled = {}, np.zeros(table.num_rows, bool)
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        empty = pc.equal(pc.ascii_trim_whitespace(column), "")
+        present = ~empty.to_numpy()
+        if present.any() or name.lstrip(".0123456789") or name[:1].isdigit():
+            column = column if present.all() else pc.if_else(empty, None, column)
+            columns[name] = pd.array(column, dtype="str")
+            filled |= present
+    frame = pd.DataFrame(columns)
+    return frame if filled.all() else frame[filled].reset_index(drop=True)
