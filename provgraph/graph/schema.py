@@ -98,6 +98,8 @@ EVENT_SCHEMA = pa.schema(
         ("path", TEXT),
         ("path2", TEXT),
         ("command_line", TEXT),
+        ("address", TEXT),
+        ("port", pa.int64()),
         ("size", pa.int64()),
         ("thread", pa.int64()),
         ("uuid", pa.binary(16)),
@@ -107,3 +109,11 @@ EVENT_SCHEMA = pa.schema(
 )
 
 NODE_REFERENCES = ("subject", "object", "object2")
+
+
+def renumber(table: pa.Table, columns: Iterable[str], new_rows: pa.Array) -> pa.Table:
+    """Return `table` with each node row in `columns` replaced by its entry in `new_rows`."""
+    for column in columns:
+        position = table.column_names.index(column)
+        table = table.set_column(position, table.field(column), new_rows.take(table[column]))
+    return table

@@ -1,0 +1,72 @@
+"""The account of a reading: for each input, records read = kept + skipped, by reason."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from provgraph.graph.batch import Batch
+
+# Times in the first year of the epoch come from unset clocks, and say nothing of a log's span.
+_FIRST_REAL_TIME = 365 * 86_400 * 10**9
+_MAX_PROBLEMS = 20
+
+
+@dataclass
+class InputLedger:
+    """One file or archive member. `start` and `end` are nanoseconds in UTC."""
+
+    name: str
+    format: str
+    records: int = 0
+    events: int = 0
+    skipped: dict[str, int] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+    start: int | None = None
+    end: int | None = None
+
+    def add(self, batch: Batch) -> None:
+        """Count a batch of this input, keeping the first few descriptions of damage."""
+        self.records += batch.records
+        self.events += len(batch.events.time)
+        self.skipped = dict(Counter(self.skipped) + batch.skipped)
+        self.problems = (self.problems + batch.problems)[:_MAX_PROBLEMS]
+        times = batch.events.time[batch.events.time >= _FIRST_REAL_TIME]
+        if len(times):
+            first, last = int(times.min()), int(times.max())
+            self.start = min(self.start or first, first)
+            self.end = max(self.end or last, last)
+
+
+@dataclass
+class Ledger:
+    """All inputs, and what linking them showed.
+
+    `ignored` names files in folders and archives that are not logs. `placeholders` counts nodes
+    that were used but never declared, `folded` threads and units merged into their process, and
+    `redeclared` further declarations of a known entity.
+    """
+
+    inputs: list[InputLedger] = field(default_factory=list)
+    ignored: list[str] = field(default_factory=list)
+    placeholders: int = 0
+    folded: int = 0
+    redeclared: int = 0
+
+    @property
+    def records(self) -> int:
+        return sum(entry.records for entry in self.inputs)
+
+    @property
+    def skipped(self) -> dict[str, int]:
+        """Records that gave neither an event nor a declaration, by reason."""
+        return dict(sum((Counter(entry.skipped) for entry in self.inputs), Counter()))
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> Ledger:
+        return cls(**{**values, "inputs": [InputLedger(**entry) for entry in values["inputs"]]})

@@ -1,0 +1,106 @@
+"""The node table, made from the builder's state once the whole log is read."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from provgraph.graph import arrow
+from provgraph.graph.batch import derived_id
+from provgraph.graph.linking import PLACEHOLDER
+from provgraph.graph.pool import NULL, Pool
+from provgraph.graph.schema import KINDS, NODE_SCHEMA, TIME, Kind
+
+_HEX_DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
+_DIGIT_PLACES = [place for place in range(36) if place not in (8, 13, 18, 23)]
+
+
+def surviving_rows(merged_into: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return which nodes were not merged, and each node's final row, followed by one for NULL."""
+    kept = merged_into == NULL
+    owner = np.where(kept, np.arange(len(kept)), merged_into)
+    while not kept[owner].all():
+        owner = owner[owner]
+    return kept, np.append((np.cumsum(kept) - 1)[owner], NULL).astype(np.int32)
+
+
+def node_table(
+    nodes: np.ndarray,
+    kept: np.ndarray,
+    new_rows: np.ndarray,
+    meanings: np.ndarray,
+    pool: Pool,
+    names: Pool,
+) -> pa.Table:
+    """Return the kept nodes in the layout of `NODE_SCHEMA`."""
+    if not kept.all():
+        nodes = nodes[kept]
+    rows = np.arange(len(nodes), dtype=np.int32)
+    parent = new_rows[nodes["parent"]]
+    parent[parent == rows] = NULL
+
+    def meaning(codes: np.ndarray, what: str, fallback: np.ndarray | int) -> np.ndarray:
+        found = np.where(codes == NULL, NULL, meanings[what][codes] if len(meanings) else NULL)
+        return np.where(found == NULL, fallback, found).astype(np.int32)
+
+    def text(codes: np.ndarray) -> pa.Array:
+        return arrow.texts(pool, codes).dictionary_decode()
+
+    host = meaning(nodes["host"], "label", nodes["host"])
+    late_user = meaning(nodes["principal"], "label", NULL)
+    user = np.where(nodes["user"] == NULL, late_user, nodes["user"])
+    columns = {
+        "node": arrow.column(rows, pa.int32()),
+        "id": _id_text(pool, _with_derived_ids(nodes, pool)),
+        "kind": text(pool.add_all(KINDS)[nodes["kind"]]),
+        "host": text(host),
+        "names": _name_lists(pool, names, kept, new_rows),
+        "user": text(user),
+        "user_name": text(meaning(user, "user_name", NULL)),
+        "parent": arrow.numbers(parent, pa.int32()),
+        "start": arrow.numbers(nodes["start"], TIME),
+        "placeholder": arrow.column(nodes["origin"] == PLACEHOLDER, pa.bool_()),
+    }
+    for name in ("name", "command_line", "local_address", "remote_address"):
+        columns[name] = text(nodes[name])
+    for name in ("pid", "local_port", "remote_port"):
+        columns[name] = arrow.numbers(nodes[name], pa.int64())
+
+    colon = text(pool.add_all([":"]))[0]
+    remote, local = (
+        pc.binary_join_element_wise(
+            columns[f"{side}_address"], columns[f"{side}_port"].cast(pa.string()), colon
+        )
+        for side in ("remote", "local")
+    )
+    columns["name"] = pc.coalesce(remote, columns["name"], columns["remote_address"], local)
+    return pa.Table.from_arrays([columns[name] for name in NODE_SCHEMA.names], schema=NODE_SCHEMA)
+
+
+def _with_derived_ids(nodes: np.ndarray, pool: Pool) -> np.ndarray:
+    """Return id codes, making one for each file that is known only by its path."""
+    ids = nodes["id"].copy()
+    for row in np.flatnonzero(ids == NULL):
+        node = nodes[row]
+        host = "" if node["host"] == NULL else pool.text(node["host"])
+        key = f"{pool.text(node['name'])}\0{node['start']}"
+        ids[row] = pool.add(derived_id(host, Kind.FILE, key))
+    return ids
+
+
+def _id_text(pool: Pool, codes: np.ndarray) -> pa.Array:
+    packed = pool.to_arrow().take(arrow.column(codes, pa.int32())).buffers()[2]
+    raw = np.frombuffer(packed, np.uint8, 16 * len(codes)).reshape(-1, 16)
+    characters = np.full((len(raw), 36), ord("-"), np.uint8)
+    characters[:, _DIGIT_PLACES[0::2]] = _HEX_DIGITS[raw >> 4]
+    characters[:, _DIGIT_PLACES[1::2]] = _HEX_DIGITS[raw & 15]
+    return arrow.column(characters, pa.binary(36)).cast(pa.string())
+
+
+def _name_lists(pool: Pool, names: Pool, kept: np.ndarray, new_rows: np.ndarray) -> pa.Array:
+    pairs = names.arrays.data[: names.n_bytes].view("<i4").reshape(-1, 2)
+    pairs = pairs[kept[pairs[:, 0]]]
+    rows = new_rows[pairs[:, 0]]
+    ends = np.cumsum(np.bincount(rows, minlength=np.count_nonzero(kept)))
+    offsets = arrow.column(np.append(0, ends).astype(np.int32), pa.int32())
+    values = arrow.texts(pool, pairs[np.argsort(rows, kind="stable"), 1]).dictionary_decode()
+    return pa.ListArray.from_arrays(offsets, values)

@@ -1,0 +1,174 @@
+"""The provenance graph: a table of nodes, a table of events, and the ledger of their reading."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset as ds
+
+from provgraph.errors import InputError
+from provgraph.graph import export, store
+from provgraph.graph.edges import flow_edges
+from provgraph.graph.ledger import Ledger
+from provgraph.graph.schema import EVENT_SCHEMA, NODE_REFERENCES, TIME, renumber
+from provgraph.graph.stages import STAGES, stage_types
+from provgraph.output import PathLike
+
+if TYPE_CHECKING:
+    import networkx as nx
+    from torch_geometric.data import Data
+
+_BATCH_ROWS = 1 << 19
+
+
+class ProvenanceGraph:
+    """Processes, files, sockets and so on, joined by events.
+
+    `nodes` and `events` are for reading by eye: they refer to nodes by id. `event_frame`,
+    `event_batches` and `edges` are for computing: they refer to nodes by their row in `nodes`,
+    with -1 for none, and load only the columns asked for. Events are in the order of the log.
+    """
+
+    def __init__(self, node_table: pa.Table, event_data: ds.Dataset, ledger: Ledger) -> None:
+        self.node_table = node_table
+        self.event_data = event_data
+        self.ledger = ledger
+
+    @classmethod
+    def open(cls, path: PathLike) -> ProvenanceGraph:
+        """Open a store. Events stay on disk until they are asked for."""
+        ledger = store.read_ledger(path)
+        return cls(store.read_nodes(path), store.open_events(path), ledger)
+
+    def save(self, path: PathLike) -> None:
+        """Write the graph as a store."""
+        with store.creating(path) as writer:
+            for table in self._event_tables(EVENT_SCHEMA.names):
+                writer.add_events(table)
+            writer.finish(self.node_table, self.ledger)
+
+    def __repr__(self) -> str:
+        return f"<ProvenanceGraph: {self.n_nodes:,} nodes, {self.n_events:,} events>"
+
+    @property
+    def n_nodes(self) -> int:
+        return self.node_table.num_rows
+
+    @cached_property
+    def n_events(self) -> int:
+        return self.event_data.count_rows()
+
+    @cached_property
+    def nodes(self) -> pd.DataFrame:
+        """One row per node; `parent` is the id of the parent process."""
+        frame = self.node_table.drop_columns("node").to_pandas(types_mapper=_NULLABLE)
+        frame["parent"] = frame["id"].array.take(self.parents, allow_fill=True)
+        return frame
+
+    @cached_property
+    def events(self) -> pd.DataFrame:
+        """One row per event; `subject`, `object` and `object2` are node ids."""
+        frame = self.event_frame(EVENT_SCHEMA.names)
+        ids = pd.CategoricalDtype(self.nodes["id"])
+        for column in NODE_REFERENCES:
+            frame[column] = pd.Categorical.from_codes(frame[column], dtype=ids)
+        return frame
+
+    @cached_property
+    def parents(self) -> np.ndarray:
+        """The row of each node's parent process, or -1."""
+        return self.node_table["parent"].fill_null(-1).to_numpy()
+
+    def rows_of_kind(self, *kinds: str) -> np.ndarray:
+        """Return the rows of the nodes of the given kinds, such as "process"."""
+        return np.flatnonzero(self.nodes["kind"].isin(kinds))
+
+    def event_frame(self, columns: Sequence[str]) -> pd.DataFrame:
+        """Return the given columns of all events, with text as categoricals."""
+        return _to_frame(self.event_data.to_table(columns=list(columns)))
+
+    def event_batches(self, columns: Sequence[str]) -> Iterator[pd.DataFrame]:
+        """Yield `event_frame` in pieces of bounded size, each with categories of its own."""
+        offset = 0
+        for table in self._event_tables(columns):
+            yield _to_frame(table).set_axis(pd.RangeIndex(offset, offset + len(table)))
+            offset += len(table)
+
+    def edges(self) -> pd.DataFrame:
+        """Return `source`, `target` and `event` (a row of `events`), along the information flow."""
+        return flow_edges(self.event_frame(["type", "inbound", *NODE_REFERENCES]))
+
+    def between(self, start: Any = None, end: Any = None) -> ProvenanceGraph:
+        """Return the events from `start` up to but not including `end`, and the nodes they touch.
+
+        Times are anything that `pandas.Timestamp` takes; without a zone they are UTC.
+        """
+        wanted = ds.scalar(True)
+        if start is not None:
+            wanted &= ds.field("time") >= _instant(start)
+        if end is not None:
+            wanted &= ds.field("time") < _instant(end)
+        return self._select(wanted)
+
+    def stage(self, name: str) -> ProvenanceGraph:
+        """Return the events of one APT stage, and the nodes they touch."""
+        return self._select(ds.field("type").isin(stage_types(name)))
+
+    def save_stages(self, folder: PathLike) -> None:
+        """Write one store per APT stage, each in a subfolder named after it."""
+        for name in STAGES:
+            self.stage(name).save(f"{folder}/{name}")
+
+    def to_networkx(self) -> nx.MultiDiGraph:
+        """Return a multigraph keyed by node id, with the columns as attributes."""
+        return export.to_networkx(self.nodes, self.events, self.edges())
+
+    def to_pyg(self) -> Data:
+        """Return a PyG graph whose node features are one-hot kinds, in the order of `nodes`."""
+        return export.to_pyg(self.nodes, self.event_frame(["time", "type"]), self.edges())
+
+    def _event_tables(self, columns: Sequence[str]) -> Iterator[pa.Table]:
+        batches = self.event_data.to_batches(
+            columns=list(columns), batch_size=_BATCH_ROWS, batch_readahead=1, fragment_readahead=1
+        )
+        return (pa.Table.from_batches([batch]) for batch in batches if batch.num_rows)
+
+    def _select(self, wanted: ds.Expression) -> ProvenanceGraph:
+        events = self.event_data.to_table(filter=wanted)
+        # The extra last entry stands for "no node", so that -1 needs no special case.
+        touched = np.zeros(self.n_nodes + 1, dtype=bool)
+        for column in NODE_REFERENCES:
+            touched[events[column].fill_null(-1).to_numpy()] = True
+        touched = touched[:-1]
+        new_rows = pa.array(np.cumsum(touched, dtype=np.int32) - 1, mask=~touched)
+        nodes = renumber(self.node_table.filter(touched), ("node", "parent"), new_rows)
+        events = renumber(events, NODE_REFERENCES, new_rows)
+        return ProvenanceGraph(nodes, ds.dataset(events), self.ledger)
+
+
+_NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.binary(16): pd.ArrowDtype(pa.binary(16))}.get
+
+
+def _to_frame(table: pa.Table) -> pd.DataFrame:
+    for column in set(NODE_REFERENCES) & set(table.column_names):
+        position = table.column_names.index(column)
+        table = table.set_column(position, column, table[column].fill_null(-1))
+    frame = table.to_pandas(types_mapper=_NULLABLE)
+    # How the log was cut into parts must not show in the order of categories.
+    for column in frame.select_dtypes("category"):
+        frame[column] = frame[column].cat.reorder_categories(
+            frame[column].cat.categories.sort_values()
+        )
+    return frame
+
+
+def _instant(time: Any) -> pa.Scalar:
+    try:
+        return pa.scalar(pd.Timestamp(time).as_unit("ns").value, TIME)
+    except ValueError as error:
+        raise InputError(f"{time!r} is not a time: {error}") from error

@@ -1,0 +1,105 @@
+"""DARPA's Common Data Model, versions 15 to 20: its fields, containers and versions.
+
+Both containers give the same raw columns; `cdm_rules` gives those their meaning.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any
+
+from provgraph.errors import InputError
+from provgraph.graph.batch import Batch
+from provgraph.readers import cdm_rules
+from provgraph.readers.avro import MAGIC, avro_tasks
+from provgraph.readers.fields import ID, KEY, NUMBER, RAW_ID, TEXT, Fields
+from provgraph.readers.json_lines import json_tasks
+from provgraph.readers.sources import Source
+
+VERSIONS = range(15, 21)
+
+_NAMESPACES = (
+    "",
+    "com.bbn.tc.schema.avro.",
+    *(f"com.bbn.tc.schema.avro.cdm{v}." for v in VERSIONS),
+)
+_WRAPPERS = ("string", "long", "int", "array", "map", *(f"{space}UUID" for space in _NAMESPACES))
+
+
+@cache
+def cdm_fields() -> Fields:
+    """Return the fields in use. Those of different record types share a column where they can."""
+
+    def datum(kind: int, *paths: str) -> tuple[int, *tuple[str, ...]]:
+        return (kind, *(f"datum.*.{path}" for path in paths))
+
+    columns = {
+        "record_type": (KEY, "datum.*"),
+        "producer": (TEXT, "source"),
+        "host": (ID, "hostId", "datum.*.hostId", "datum.*.baseObject.hostId"),
+        "uuid": datum(RAW_ID, "uuid"),
+        "type": datum(TEXT, "type"),
+        "subject": datum(ID, "subject", "parentSubject"),
+        "object": datum(ID, "predicateObject", "localPrincipal"),
+        "object2": datum(ID, "predicateObject2"),
+        "path": datum(
+            TEXT,
+            "predicateObjectPath",
+            "baseObject.properties.path",
+            "baseObject.properties.filename",
+            "key",
+        ),
+        "path2": datum(TEXT, "predicateObject2Path", "localAddress"),
+        "partial_path": datum(TEXT, "properties.partial_path"),
+        "name": datum(TEXT, "name", "names", "hostName", "username"),
+        "program": datum(TEXT, "properties.exec"),
+        "process_name": datum(TEXT, "properties.name"),
+        "image": datum(TEXT, "properties.path", "properties.ImageFileName"),
+        "command_line": datum(TEXT, "cmdLine", "properties.cmdLine", "properties.CommandLine"),
+        "user": datum(TEXT, "userId", "properties.arg_uid", "properties.arg_euid"),
+        "direction": datum(TEXT, "properties.opm"),
+        "address": datum(TEXT, "remoteAddress", "properties.address"),
+        "port": datum(NUMBER, "remotePort", "properties.port"),
+        "time": datum(NUMBER, "timestampNanos", "startTimestampNanos"),
+        "thread": datum(NUMBER, "threadId", "cid", "localPort"),
+        "size": datum(NUMBER, "size", "properties.tgid"),
+    }
+    return Fields(columns, _WRAPPERS)
+
+
+def is_avro(head: bytes) -> bool:
+    return head.startswith(MAGIC)
+
+
+def is_json(head: bytes) -> bool:
+    return re.search(rb'[{,]\s*"datum"\s*:\s*\{', head) is not None
+
+
+def read_avro(sources: list[Source]) -> Iterator[Callable[[], Batch]]:
+    for source in sources:
+        yield from avro_tasks(source, cdm_fields(), cdm_rules.interpret, _check_schema)
+
+
+def read_json(sources: list[Source]) -> Iterator[Callable[[], Batch]]:
+    for source in sources:
+        if stated := re.search(rb'"CDMVersion"\s*:\s*"?(\d+)', source.head):
+            _check_version(source.name, int(stated[1]))
+        yield from json_tasks(source, cdm_fields(), cdm_rules.interpret)
+
+
+def _check_schema(name: str, schema: Any) -> None:
+    fields = schema.get("fields", []) if isinstance(schema, dict) else []
+    by_name = {field["name"]: field for field in fields}
+    if "datum" not in by_name:
+        raise InputError(f"{name}: an Avro file, but not a CDM log: its records have no datum")
+    if "CDMVersion" not in by_name:
+        raise InputError(f"{name}: this log is older than CDM13; provgraph reads CDM 15 to 20")
+    if str(stated := by_name["CDMVersion"].get("default")).isdecimal():
+        _check_version(name, int(stated))
+    elif "timestampMicros" in str(by_name["datum"]):
+        raise InputError(f"{name}: this log is CDM13 or older; provgraph reads CDM 15 to 20")
+
+
+def _check_version(name: str, version: int) -> None:
+    if version not in VERSIONS:
+        raise InputError(f"{name}: this log is CDM{version}; provgraph reads CDM 15 to 20")

@@ -1,0 +1,55 @@
+"""Text logs, cut into runs of whole lines that can be decoded independently."""
+
+import codecs
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from provgraph.errors import InputError
+from provgraph.readers.sources import Source
+
+MAX_LINE_BYTES = 1 << 24
+# Bounds the columns made for one run, however short its lines are.
+_MAX_RUN_LINES = 1 << 16
+_NEWLINE = ord("\n")
+
+
+class Lines(NamedTuple):
+    """`n_lines` lines in `buffer[:length]`, each ended by a newline and followed by padding.
+
+    They begin at line number `first`, counted from 1, and at byte `offset` of the content.
+    """
+
+    source: str
+    buffer: np.ndarray
+    length: int
+    n_lines: int
+    first: int
+    offset: int
+
+
+def line_runs(source: Source) -> Iterator[Lines]:
+    """Yield all lines of a source, without its byte-order mark."""
+    first, offset, carried = 1, 0, b""
+    with source.chunks() as chunks:
+        if source.head.startswith(codecs.BOM_UTF8):
+            offset = chunks.read(size=len(codecs.BOM_UTF8))[1]
+        while not chunks.ended:
+            buffer, length = chunks.read(carried)
+            if chunks.ended and length and buffer[length - 1] != _NEWLINE:
+                buffer[length] = _NEWLINE
+                length += 1
+            ends = np.flatnonzero(buffer[:length] == _NEWLINE) + 1
+            carried = buffer[ends[-1] if len(ends) else 0 : length].tobytes()
+            start = 0
+            for n_done in range(0, len(ends), _MAX_RUN_LINES):
+                count = min(_MAX_RUN_LINES, len(ends) - n_done)
+                end = int(ends[n_done + count - 1])
+                yield Lines(source.name, buffer[start:], end - start, count, first, offset)
+                first, offset, start = first + count, offset + end - start, end
+            if len(carried) > MAX_LINE_BYTES:
+                raise InputError(
+                    f"{source.name}: line {first} (byte offset {offset}) is longer than "
+                    f"{MAX_LINE_BYTES >> 20} MB; expected one record a line"
+                )

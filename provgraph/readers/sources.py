@@ -1,0 +1,216 @@
+"""From the paths that a user gives to byte streams: folders, archives, compression and order."""
+
+import io
+import lzma
+import re
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+import numpy as np
+from isal import isal_zlib
+from xopen import xopen
+
+from provgraph.errors import InputError
+from provgraph.graph.pool import PADDING
+
+HEAD_BYTES = 1 << 16
+CHUNK_BYTES = 1 << 22
+
+_COMPRESSION_SUFFIX = re.compile(r"\.(gz|xz|bz2|zst)$", re.IGNORECASE)
+_DAMAGE = (
+    EOFError,
+    OSError,
+    zlib.error,
+    isal_zlib.error,
+    lzma.LZMAError,
+    tarfile.TarError,
+    zipfile.BadZipFile,
+)
+
+
+@dataclass
+class Source:
+    """One file or archive member, decompressed as it is read.
+
+    `head` is its beginning, by which its format is recognised. `named` tells whether the user
+    gave it by name. `damage` describes a failure to decompress, once reading has met it.
+    """
+
+    name: str
+    named: bool
+    size: int
+    open_stored: Callable[[], IO[bytes]]
+    head: bytes = b""
+    damage: str | None = None
+    on_read: Callable[[float], None] = lambda n_bytes: None
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """Yield the decompressed bytes as a stream."""
+        with self.open_stored() as stored:
+            unnamed = io.BufferedReader(_Metered(stored, self.on_read))
+            with xopen(unnamed, "rb", threads=0) as stream:
+                yield stream
+
+    @contextmanager
+    def chunks(self) -> Iterator["Chunks"]:
+        """Yield a reader of large pieces, which takes damage as the end of the data."""
+        with self.open() as stream:
+            yield Chunks(self, stream)
+
+
+class Chunks:
+    """Reads a stream in pieces; the caller hands back the unfinished end of each."""
+
+    def __init__(self, source: Source, stream: Any) -> None:
+        self._source, self._stream = source, stream
+        self.offset = 0
+        self.ended = False
+
+    def read(self, carried: bytes = b"", size: int = CHUNK_BYTES) -> tuple[np.ndarray, int]:
+        """Return a padded buffer of `carried` and up to `size` more bytes, and its length."""
+        length, limit = len(carried), len(carried) + size
+        buffer = np.empty(limit + PADDING, np.uint8)
+        buffer[:length] = np.frombuffer(carried, np.uint8)
+        while length < limit and not self.ended:
+            try:
+                n_read = self._stream.readinto1(buffer[length:limit])
+            except _DAMAGE as error:
+                n_read = 0
+                self._source.damage = (
+                    f"{self._source.name}: cut off or damaged at byte offset {self.offset} "
+                    f"of its content ({error})"
+                )
+            self.ended = not n_read
+            self.offset += n_read
+            length += n_read
+        buffer[length : length + PADDING] = 0
+        return buffer, length
+
+
+class _Metered(io.RawIOBase):
+    """Reports progress, and hides the file's name so that xopen goes by content alone."""
+
+    def __init__(self, stream: Any, on_read: Callable[[float], None]) -> None:
+        self._stream, self._on_read = stream, on_read
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return self._stream.seek(offset, whence)
+
+    def readinto(self, buffer: Any) -> int:
+        n_read = self._stream.readinto1(buffer)
+        self._on_read(n_read)
+        return n_read
+
+
+@contextmanager
+def open_sources(paths: Iterable[Path]) -> Iterator[list[Source]]:
+    """Yield every file in `paths`, within folders and archives too, in the order of their parts."""
+    with ExitStack() as archives:
+        sources = []
+        for path, named in _files(paths):
+            source = Source(str(path), named, path.stat().st_size, partial(path.open, "rb"))
+            _read_head(source)
+            if source.head.startswith(b"PK\x03\x04"):
+                sources += _zip_members(source, archives)
+            elif source.head[257:262] == b"ustar":
+                sources += _tar_members(source, archives)
+            else:
+                sources.append(source)
+        yield sorted(sources, key=lambda source: (part_order(source.name), source.name))
+
+
+def part_order(name: str) -> tuple[list[str | int], list[int]]:
+    """Return a name's series and its part numbers within it, as a key for sorting.
+
+    >>> sorted(["a-1.bin", "a.bin.10.gz", "a.bin.2", "a.bin"], key=part_order)
+    ['a.bin', 'a.bin.2', 'a.bin.10.gz', 'a-1.bin']
+    """
+    series: list[str | int] = []
+    numbers: list[int] = []
+    for piece in _COMPRESSION_SUFFIX.sub("", PurePosixPath(name).name).split("."):
+        if numbers and piece.isdecimal() and not numbers[-1]:
+            numbers[-1] = int(piece)
+        else:
+            runs = re.split(r"(\d+)", piece)
+            series += [int(run) if i % 2 else run for i, run in enumerate(runs)] + [-1]
+            numbers.append(0)
+    return series, numbers
+
+
+def _files(paths: Iterable[Path]) -> list[tuple[Path, bool]]:
+    """Return each file once, and whether it was given by name."""
+    found: dict[Path, tuple[Path, bool]] = {}
+    for path in paths:
+        if path.is_file():
+            found[path.resolve()] = path, True
+        elif path.is_dir():
+            for file in path.rglob("*"):
+                if file.is_file():
+                    found.setdefault(file.resolve(), (file, False))
+        else:
+            cause = "not a regular file" if path.exists() else "no such file or folder"
+            raise InputError(f"{path}: {cause}")
+    return list(found.values())
+
+
+def _read_head(source: Source) -> Source:
+    with source.chunks() as chunks:
+        buffer, length = chunks.read(size=HEAD_BYTES)
+    source.head = buffer[:length].tobytes()
+    return source
+
+
+def _zip_members(archive: Source, archives: ExitStack) -> list[Source]:
+    try:
+        file = archives.enter_context(zipfile.ZipFile(archives.enter_context(archive.open())))
+        return [
+            _read_head(
+                Source(f"{archive.name}/{m.filename}", False, m.file_size, partial(file.open, m))
+            )
+            for m in file.infolist()
+            if not m.is_dir()
+        ]
+    except (*_DAMAGE, RuntimeError) as error:
+        raise InputError(
+            f"{archive.name}: cannot read this zip of {archive.size} bytes; "
+            f"it may be cut off or damaged ({error})"
+        ) from error
+
+
+def _tar_members(archive: Source, archives: ExitStack) -> list[Source]:
+    """List the members, which takes one pass: a tar has no index, and parts come in any order."""
+    stream = archives.enter_context(archive.open())
+    members = []
+    offset = 0
+    try:
+        file = tarfile.open(fileobj=stream, mode="r:")  # noqa: SIM115
+        for member in file:
+            offset = member.offset
+            if member.isfile():
+                opener: Any = partial(file.extractfile, member)
+                source = Source(f"{archive.name}/{member.name}", False, member.size, opener)
+                members.append(_read_head(source))
+        # tarfile takes a bad header for the end, and never reaches the compression's checksum.
+        offset = stream.seek(file.offset)
+        ending = stream.read(CHUNK_BYTES)
+        if not ending or any(ending):
+            raise tarfile.ReadError("the archive does not end as a tar should")
+    except _DAMAGE as error:
+        archive.head = b""
+        archive.damage = f"{archive.name}: cut off or damaged after byte offset {offset} ({error})"
+        members.append(archive)
+    return members
