@@ -68,6 +68,8 @@ class View(sparse.csr_array):
     def __repr__(self) -> str:
         return f"<View: {self.shape[0]:,} processes, {self.shape[1]:,} attributes>"
 
+    __str__ = __repr__
+
     @property
     def matrix(self) -> sparse.csr_array:
         """The same cells without labels."""
