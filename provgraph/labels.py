@@ -103,25 +103,45 @@ def _read_file(path: PathLike) -> Iterable[tuple[str, str, str]]:
     """Yield each row's id, verdict and node type, which is "" when not given."""
     table = read_table(path, text=True)
     id_column = find_column(table, *ID_NAMES)
-    label_column = find_column(table, *_LABEL_NAMES)
-    if id_column is None and label_column is None:
-        label_column = table.columns[1] if table.shape[1] > 1 else None
-    ids = normalize_ids(table[id_column or table.columns[0]])
-    labels = (
-        normalize_ids(table[label_column])
-        if False
-        else (
-            table[label_column].astype("str").fillna("").str.strip().str.lower()
-            if label_column
-            else [ATTACK] * len(ids)
-        )
-    )
+    if id_column is None:
+        id_column = table.columns[0]
+    others = [name for name in table.columns if name != id_column]
+    label_column = find_column(others, *_LABEL_NAMES)
+    if label_column is None and others:
+        label_column = _guess_label_column(table[others], path)
+    ids = normalize_ids(table[id_column])
+    labels = [ATTACK] * len(ids) if label_column is None else _words(table[label_column])
     for row, (key, label) in enumerate(zip(ids, labels, strict=True), 1):
-        if verdict := _VERDICTS.get(re.sub(r"[.,]0*$", "", label)):
-            yield key, verdict, ""
+        if not key:
+            raise InputError(f"{path}: row {row} has no id")
+        if label in _VERDICTS:
+            yield key, _VERDICTS[label], ""
         elif typed := _NODE_TYPE.fullmatch(label):
             yield key, ATTACK, typed[1] or typed[2]
         else:
             raise InputError(
-                f"{path}: row {row}: expected attack, benign, unsure, 1 or 0, found {label[:60]!r}"
+                f"{path}: row {row}: expected attack, benign, unsure, 1 or 0 in column "
+                f"{label_column!r}, found {label[:60]!r}"
             )
+
+
+def _words(column: pd.Series) -> list[str]:
+    words = column.astype("str").fillna("").str.strip().str.lower()
+    return words.str.replace(r"[.,]0*$", "", regex=True).tolist()
+
+
+def _guess_label_column(table: pd.DataFrame, path: PathLike) -> str:
+    """Return the one column that holds mostly verdicts or node types."""
+
+    def holds_labels(name: str) -> bool:
+        words = _words(table[name].head(100))
+        known = sum(word in _VERDICTS or bool(_NODE_TYPE.fullmatch(word)) for word in words)
+        return 2 * known >= len(words)
+
+    found = list(filter(holds_labels, table.columns[:20]))
+    if len(found) != 1 or find_column(found, "score") or table.shape[1] > 20:
+        raise InputError(
+            f"{path}: cannot tell which column holds the labels; name it 'label', "
+            "or keep only the column of ids if every row is an attack"
+        )
+    return found[0]

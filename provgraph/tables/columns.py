@@ -29,6 +29,11 @@ def clean_names(cells: Iterable[str]) -> list[str]:
     return list(names)
 
 
+def is_nameless(name: str) -> bool:
+    """Tell whether `clean_names` made this name from an empty cell."""
+    return name == "" or (name[0] == "." and name[1:].isdigit())
+
+
 def find_column(table: pd.DataFrame | Iterable[str], *names: str) -> str | None:
     """Return the table's own spelling of the first of `names` that it has, or None.
 

@@ -19,6 +19,7 @@ from xopen import xopen
 from provgraph.errors import InputError
 from provgraph.output import PathLike
 from provgraph.tables.layout import SAMPLE_ROWS, find_layout, is_blank, usual_width
+from provgraph.tables.values import blank
 
 # In order of preference: a comma is the likeliest to stand inside the cells of every row.
 _SEPARATORS = "\t;|,"
@@ -37,6 +38,7 @@ class Delimited:
             self.separator, head[0] = declared[1], "\n"
         else:
             self.separator = _find_separator(head)
+        self._padded = any(f'{self.separator} "' in line for line in head) or self.separator == " "
         reader = _split(head, self.separator)
         numbered = [(row, reader.line_num) for row in reader]
         if all(is_blank(row) for row, _ in numbered):
@@ -56,16 +58,21 @@ class Delimited:
         return chain(self._head, self._read_lines())
 
     def rows(self, lines: Iterable[str], lines_above: int) -> Iterator[list[str]]:
-        """Yield a row of full width for each record, or raise naming the line that is not one."""
+        """Yield rows of full width, and [] for a blank line; raise naming any other line."""
         width, line = len(self.names), lines_above + 1
-        reader = _split(lines, self.separator, strict=True)
+        lines = (
+            line.rstrip() + "\n" if line.rstrip(" \r\n")[-1:] == '"' else line for line in lines
+        )
+        reader = csv.reader(
+            lines, delimiter=self.separator, skipinitialspace=self._padded, strict=True
+        )
         try:
             for row in reader:
                 if len(row) == width or (len(row) > width and is_blank(row[width:])):
                     yield row[:width]
                 elif is_blank(row):
-                    yield [""] * width if row else []
-                elif len(row) < width and not self.names[-1] and len(row) == width - 1:
+                    yield []
+                elif len(row) == width - 1 and not self.names[-1]:
                     yield [*row, ""]
                 else:
                     raise InputError(
@@ -74,20 +81,24 @@ class Delimited:
                     )
                 line = lines_above + reader.line_num + 1
         except csv.Error as error:
-            raise InputError(f"{self.path}:{line}: a quote is not closed ({error})") from error
+            raise InputError(
+                f"{self.path}:{line}: a quote is misplaced or not closed ({error})"
+            ) from error
 
     def cells(self) -> pa.Table:
         """Return every row below the header."""
         body = "".join(self._head) + self._file.read()
         # Arrow is faster on long tables, but names no lines and lets stray quotes pass.
-        if body.count("\n") > len(self.names) and not self._has_odd_quotes(body):
+        if body.count("\n") > len(self.names) and not (self._padded or self._has_odd_quotes(body)):
             try:
                 return pyarrow.csv.read_csv(
                     pa.BufferReader(body.encode()),
                     pyarrow.csv.ReadOptions(column_names=self.names, block_size=2**24),
                     pyarrow.csv.ParseOptions(delimiter=self.separator),
                     pyarrow.csv.ConvertOptions(
-                        column_types=dict.fromkeys(self.names, pa.large_string())
+                        column_types=dict.fromkeys(self.names, pa.large_string()),
+                        null_values=[""],
+                        strings_can_be_null=True,
                     ),
                 )
             except pa.ArrowInvalid:
@@ -104,12 +115,12 @@ class Delimited:
 
 
 def to_table(rows: Iterable[list[str]], names: list[str]) -> pa.Table:
-    """Return rows of equal width as columns of text."""
+    """Return rows of equal width as columns of text, null where empty."""
     width = len(names)
     flat = pa.array(chain.from_iterable(rows), pa.large_string())
     height = len(flat) // width
     order = np.arange(len(flat)).reshape(height, width).T.ravel()
-    flat = flat.take(order)
+    flat = blank(flat, [""]).take(order)
     return pa.table([flat.slice(place * height, height) for place in range(width)], names)
 
 
@@ -126,8 +137,8 @@ def open_delimited(path: PathLike, header: bool | None) -> Iterator[Delimited]:
             raise InputError(f"{path}: is damaged or cut off ({error})") from error
 
 
-def _split(lines: Iterable[str], separator: str, *, strict: bool = False) -> "_csv.Reader":
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+def _split(lines: Iterable[str], separator: str) -> "_csv.Reader":
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
 def _find_separator(lines: list[str]) -> str:
@@ -137,5 +148,9 @@ def _find_separator(lines: list[str]) -> str:
         width, count = usual_width(list(_split(lines, separator)))
         return count if width > 1 else 0
 
-    best = max(_SEPARATORS, key=agreeing)
-    return best if agreeing(best) else ","
+    counts = {separator: agreeing(separator) for separator in _SEPARATORS}
+    if any(counts.values()):
+        return max(counts, key=counts.__getitem__)
+    filled = [line for line in lines if line.strip()]
+    pairs = len(filled) > 1 and all(len(line.split()) == 2 for line in filled)
+    return " " if pairs and re.fullmatch(r"[-+.\deE]+", filled[-1].split()[1]) else ","

@@ -11,7 +11,8 @@ from provgraph.tables.values import NO_NUMBER
 Row = Sequence[str]
 
 SAMPLE_ROWS = 40
-_SAMPLE_COLUMNS = 200
+_SAMPLE_COLUMNS = 100
+_MAX_NOTES = 10
 # Cells that are seldom names: numbers, truth values, dates and UUIDs.
 _VALUE = re.compile(
     r"[-+\u2212]?([.,]?\d[\d.,\s]*(e[-+]?\d+)?|inf(inity)?)|true|false|\d+[-/.]\d+[-/.]\d+.*"
@@ -38,38 +39,38 @@ def usual_width(rows: Sequence[Row]) -> tuple[int, int]:
 def find_layout(rows: Sequence[Row], header: bool | None) -> Layout:
     """Skip titles and notes at the top of `rows`, of which at least one is not blank."""
     filled = [index for index, row in enumerate(rows) if not is_blank(row)]
-    width = usual_width(rows)[0]
-    reach = max(_reach(rows[index]) for index in filled)
+    reach = usual_width([row[: _reach(row)] for row in rows])[0]
     start = filled[0]
-    for place, index in enumerate(filled[:12]):
-        row, below = rows[index], [rows[later] for later in filled[place + 1 :]]
+    for place, index in enumerate(filled[1:_MAX_NOTES], 1):
         notes = [rows[earlier] for earlier in filled[:place]]
-        if not notes or len(row) < width or any(_reach(note) > 2 < len(note) for note in notes):
-            continue
-        # A header or a data row is never dropped as a note: what follows must show that it is.
-        set_apart = is_blank(rows[index - 1])
-        titles = all(_reach(note) == 1 and not _is_value(note[0]) for note in notes)
-        narrower = all(_reach(note) < min(reach, _reach(row)) for note in notes)
-        comments = all(note[0].startswith("#") for note in notes) and not row[0].startswith("#")
-        if (
-            (
-                (set_apart or narrower)
-                and _names_values(row, below)
-                and not _names_values(notes[-1], [row, *below])
-            )
-            or (narrower and (titles or set_apart) and not _is_data(row, below))
-            or (set_apart and below and _names_values(row, below) and not any(map(_is_value, row)))
-            or (titles and len(notes[0]) < width and (set_apart or comments))
-            or (comments and _reach(notes[0]) == 1 and len(notes[0][0]) > 1)
-        ):
+        below = [rows[later] for later in filled[place + 1 :]]
+        wide_enough = _reach(rows[index]) >= reach or not below
+        if wide_enough and _ends_notes(rows[index], notes, below, is_blank(rows[index - 1])):
             start = index
-            break
     top = rows[start]
     if header is None:
         header = not _is_data(top, [rows[index] for index in filled if index > start])
     if header:
         return Layout(clean_names(top), start + 1)
     return Layout([str(number + 1) for number in range(len(top))], start)
+
+
+def _ends_notes(row: Row, notes: Sequence[Row], below: Sequence[Row], set_apart: bool) -> bool:
+    """Tell whether `row` starts the table. It takes evidence, or data would be dropped."""
+    narrower = all(_reach(note) < _reach(row) for note in notes)
+    if all(note[0].startswith("# ") for note in notes):
+        return not row[0].startswith("#")
+    if not (narrower or set_apart) or row in notes:
+        return False
+    if _starts_with_id(row) or _names_values(row, below):
+        return narrower or not any(map(_is_value, row))
+    # One word above rows of data could be a header that lacks fields.
+    titles = all(_reach(note) == 1 and _is_word(note[0]) for note in notes)
+    return titles and narrower and (set_apart or " " in notes[0][0] or not _is_data(row, below))
+
+
+def _starts_with_id(row: Row) -> bool:
+    return fold(row[0]) in map(fold, ID_NAMES)
 
 
 def _reach(row: Row) -> int:
@@ -89,7 +90,7 @@ def _names_values(row: Row, below: Sequence[Row]) -> bool:
     """Tell whether some cell of `row` is a word above nothing but values."""
     for place, cell in enumerate(row[:_SAMPLE_COLUMNS]):
         column = [other[place] for other in below if place < len(other)]
-        if _is_word(cell) and any(map(_is_value, column)) and not any(map(_is_word, column)):
+        if _is_word(cell) and not any(map(_is_word, column)) and any(map(_is_value, column)):
             return True
     return False
 
@@ -99,9 +100,9 @@ def _is_data(row: Row, below: Sequence[Row]) -> bool:
     if not any(map(_is_value, cells)) or _names_values(row, below):
         return False
     # Columns may be named by ports, under an id column, or numbered, as pandas does.
-    if fold(cells[0]) in map(fold, ID_NAMES):
+    if _starts_with_id(row):
         return False
-    if not cells[0] and below and not any(other[0].strip().isdigit() for other in below):
-        return not all(other[0].strip() for other in below)
+    if not cells[0] and all(other[0].strip() for other in below):
+        return False
     numbered = [[str(first + step) for step in range(len(cells))] for first in (0, 1)]
     return len(cells) < 2 or cells not in numbered

@@ -1,6 +1,6 @@
 """Reading a whole table, whatever its format."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 
 from provgraph.errors import InputError
 from provgraph.output import PathLike
-from provgraph.tables.columns import clean_names, find_column
+from provgraph.tables.columns import clean_names, find_column, is_nameless
 from provgraph.tables.delimited import open_delimited, to_table
 from provgraph.tables.layout import SAMPLE_ROWS, find_layout, is_blank
-from provgraph.tables.values import from_integers, infer_types
+from provgraph.tables.values import from_integers, infer_types, type_columns
 
 PARQUET = (".parquet", ".pq")
 WORKBOOK = (".xlsx", ".xlsm", ".xls", ".ods")
@@ -33,7 +33,11 @@ def is_table(path: PathLike) -> bool:
 
 
 def read_table(
-    path: PathLike, *, header: bool | None = None, text: bool | Collection[str] = False
+    path: PathLike,
+    *,
+    header: bool | None = None,
+    text: bool | Collection[str] = False,
+    keep_empty_rows: bool = False,
 ) -> pd.DataFrame:
     """Read a CSV or TSV file (plain or compressed), a Parquet file or a workbook.
 
@@ -45,6 +49,8 @@ def read_table(
     text
         True, or the names of some columns, to get cells as written: `str`, and missing only
         where empty. Parquet columns keep their stored type. `infer_types` does the rest later.
+    keep_empty_rows
+        Keep a row of empty cells (`,,,`) that lies above a filled one. Blank lines always go.
 
     Returns
     -------
@@ -54,15 +60,22 @@ def read_table(
     suffix = format_suffix(path)
     if suffix in PARQUET:
         cells = _read_parquet(path)
-    elif suffix in WORKBOOK:
-        cells = _to_frame(_read_workbook(path, header), path)
+        return cells if text is True else infer_types(cells, path, _named(cells, text))
+    if suffix in WORKBOOK:
+        table = _read_workbook(path, header)
     else:
         with open_delimited(path, header) as file:
-            cells = _to_frame(file.cells(), path)
-    if text is True:
-        return cells
-    kept = [find_column(cells, name) or name for name in text or ()]
-    return infer_types(cells, path, kept)
+            table = file.cells()
+    columns = _tidy(table, path, keep_empty_rows)
+    kept = set(columns) if text is True else _named(columns, text)
+    typed = type_columns({name: columns[name] for name in columns if name not in kept}, path)
+    typed |= {name: pd.array(columns[name], dtype="str") for name in kept}
+    return pd.DataFrame({name: typed[name] for name in columns})
+
+
+def _named(columns: Iterable[str], text: bool | Collection[str]) -> set[str]:
+    found = () if isinstance(text, bool) else (find_column(columns, name) for name in text)
+    return {name for name in found if name is not None}
 
 
 @contextmanager
@@ -128,15 +141,36 @@ def _cell_text(cell: object) -> str:
     return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
 
 
-def _to_frame(table: pa.Table, path: PathLike) -> pd.DataFrame:
-    """Drop empty rows and nameless empty columns, and mark empty cells as missing."""
-    columns, filled = {}, np.zeros(table.num_rows, bool)
-    for name, column in zip(table.column_names, table.columns, strict=True):
-        empty = pc.equal(pc.ascii_trim_whitespace(column), "")
-        present = ~empty.to_numpy()
-        if present.any() or name.lstrip(".0123456789") or name[:1].isdigit():
-            column = column if present.all() else pc.if_else(empty, None, column)
-            columns[name] = pd.array(column, dtype="str")
-            filled |= present
-    frame = pd.DataFrame(columns)
-    return frame if filled.all() else frame[filled].reset_index(drop=True)
+def _tidy(table: pa.Table, path: PathLike, keep_empty_rows: bool) -> dict[str, pa.ChunkedArray]:
+    """Drop empty rows, repeated headers and nameless empty columns; refuse a row of totals."""
+    empty = _rows_like(table, [""] * table.num_columns)
+    filled = np.flatnonzero(~empty)
+    if keep_empty_rows and len(filled):
+        empty[: filled[-1]] = False
+    dropped = empty
+    if any(name[:1].isalpha() for name in table.column_names):
+        dropped |= _rows_like(table, table.column_names)
+    if dropped.any():
+        table = table.filter(~dropped)
+    if table.num_rows > 2 and table.num_columns > 1:
+        first = pc.utf8_lower(pc.utf8_trim(table.column(0), " :"))
+        if pc.index(first, "total").as_py() == table.num_rows - 1:
+            raise InputError(f"{path}: the last row holds totals, not a record; delete it")
+    return {
+        name: column
+        for name, column in zip(table.column_names, table.columns, strict=True)
+        if not is_nameless(name) or pc.any(pc.not_equal(_trimmed(column), "")).as_py()
+    }
+
+
+def _trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.utf8_trim_whitespace(column.fill_null(""))
+
+
+def _rows_like(table: pa.Table, cells: list[str]) -> np.ndarray:
+    alike = np.ones(table.num_rows, bool)
+    for place, cell in enumerate(cells):
+        if not alike.any():
+            break
+        alike &= pc.equal(_trimmed(table.column(place)), cell).to_numpy()
+    return alike

@@ -1,6 +1,6 @@
 """From cells as written to numbers and text. Rules run once per distinct cell of a column."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,8 @@ import pyarrow.compute as pc
 from provgraph.errors import InputError
 from provgraph.output import PathLike
 
+Values = np.ndarray | pd.api.extensions.ExtensionArray
+
 # The apostrophe that `write_table` puts before text that a spreadsheet would run.
 FORMULA_GUARD = r"^'('*\s*[=+@-])"
 TRUTHS = {"false": 0, "true": 1}
@@ -20,8 +22,9 @@ NO_NUMBER += ("#value!", "#num!", "#ref!", "#name?", "#null!")
 
 _SPACE = "[ '\u00a0\u202f\u2019]"
 _INTEGER = r"-?(0|[1-9]\d*)"
-# Hex such as 1e5 has neither a decimal mark nor a sign in its exponent.
-_NOT_HEX = r".*[.,+-].*"
+_IPV4 = r"(\d{3}\.){3}\d{3}"  # Would pass for a number with thousands points.
+# A column with this many different numbers and hardly a word is a damaged column of numbers.
+_MANY_NUMBERS = 10
 
 
 def _number(point: str, group: str) -> str:
@@ -37,29 +40,38 @@ class _Column(NamedTuple):
     distinct: pa.Array  # Trimmed; null where empty.
     numerals: pa.Array  # The same, respelled as numbers are; null where there is no number.
     marks: str  # The decimal marks with which every cell is a number.
-    plain: bool  # Whether every cell is a bare integer.
+    plain: bool = False  # Whether every cell is a bare integer.
 
 
 def infer_types(cells: pd.DataFrame, source: PathLike, text: Collection[str] = ()) -> pd.DataFrame:
     """Return what `read_table` gives by default, from what it gives with `text=True`."""
-    columns = {
-        name: _survey(pa.array(column, pa.large_string()))
+    written = {
+        name: pa.array(column, pa.large_string())
         for name, column in cells.items()
         if name not in text and isinstance(column.dtype, pd.StringDtype)
     }
-    # A column that settles the decimal mark settles it for the others.
-    settled = {column.marks for column in columns.values()} & {".", ","}
-    typed = {}
-    for name, column in columns.items():
-        if column.marks:
-            typed[name] = _numbers(column, "".join(settled), f"{source}: column {name!r}")
-        else:
-            words = pc.replace_substring_regex(column.distinct, FORMULA_GUARD, r"\1")
-            typed[name] = pd.array(words.take(column.codes), dtype="str")
+    typed = type_columns(written, source)
     return pd.DataFrame(
         {name: typed[name] if name in typed else cells[name] for name in cells.columns},
         index=cells.index,
     )
+
+
+def type_columns(written: Mapping[str, pa.ChunkedArray], source: PathLike) -> dict[str, Values]:
+    """Return each column of text as numbers if it holds nothing else, or as trimmed text."""
+    columns = {name: _survey(cells) for name, cells in written.items()}
+    # A column that settles the decimal mark settles it for the others.
+    settled = "".join({column.marks for column in columns.values()} & {".", ","})
+    typed = {}
+    for name, column in columns.items():
+        where = f"{source}: column {name!r}"
+        if column.marks:
+            typed[name] = _numbers(column, settled, where)
+        else:
+            _refuse_stray_words(column, where)
+            words = pc.replace_substring_regex(column.distinct, FORMULA_GUARD, r"\1")
+            typed[name] = pd.array(words.take(column.codes), dtype="str")
+    return typed
 
 
 def parse_numbers(column: pd.Series, source: PathLike) -> pd.Series:
@@ -73,9 +85,23 @@ def parse_numbers(column: pd.Series, source: PathLike) -> pd.Series:
     where = f"{source}: column {column.name!r}"
     found = _survey(pa.array(column.astype("str"), pa.large_string()), surely_numbers=True)
     if not found.marks:
-        fits = max((_match(found.numerals, form) for form in _NUMBER.values()), key=np.sum)
-        raise InputError(f"{where}, {_first(found, ~fits)} is not a number")
-    return pd.Series(_numbers(found, "", where), index=column.index, name=column.name)
+        raise InputError(f"{where}, {_first(found, _misfits(found))} is not a number")
+    numbers = pd.Series(_numbers(found, "", where), index=column.index, name=column.name)
+    return numbers.astype(float) if numbers.dtype == "str" else numbers
+
+
+def from_integers(whole: pa.Array | pa.ChunkedArray) -> Values:
+    """Return int64; beside empty cells float64, or nullable Int64 if floats would round."""
+    if whole.null_count:
+        ends = pc.min_max(whole).as_py().values()
+        if any(abs(end or 0) > 2**53 for end in ends):
+            return pd.array(whole.to_pandas(integer_object_nulls=True))
+    return whole.to_numpy(zero_copy_only=False)
+
+
+def blank(cells: pa.Array, spellings: Collection[str]) -> pa.Array:
+    """Return `cells` with null in place of each of `spellings`."""
+    return pc.if_else(pc.is_in(cells, pa.array(spellings, cells.type)), None, cells)
 
 
 def _match(cells: pa.Array, pattern: str, *, empty: bool = True) -> np.ndarray:
@@ -83,8 +109,12 @@ def _match(cells: pa.Array, pattern: str, *, empty: bool = True) -> np.ndarray:
     return matched.fill_null(empty).to_numpy(zero_copy_only=False)
 
 
-def _blank(cells: pa.Array, spellings: Collection[str]) -> pa.Array:
-    return pc.if_else(pc.is_in(cells, pa.array(spellings, cells.type)), None, cells)
+def _some(cells: pa.Array, pattern: str) -> bool:
+    return bool(_match(cells, pattern, empty=False).any())
+
+
+def _misfits(column: _Column) -> np.ndarray:
+    return min((~_match(column.numerals, form) for form in _NUMBER.values()), key=np.sum)
 
 
 def _first(column: _Column, chosen: np.ndarray) -> str:
@@ -96,13 +126,15 @@ def _survey(cells: pa.Array | pa.ChunkedArray, *, surely_numbers: bool = False) 
     encoded = cells.dictionary_encode()
     if isinstance(encoded, pa.ChunkedArray):
         encoded = encoded.combine_chunks()
-    distinct = _blank(pc.utf8_trim_whitespace(encoded.dictionary), [""])
+    codes, distinct = encoded.indices, encoded.dictionary
+    # Thousands of columns of a view would otherwise each compile a pattern.
+    if len(distinct) <= 2 and set(distinct.to_pylist()) <= {"0", "1"}:
+        return _Column(codes, distinct, distinct, ".,", plain=True)
+    distinct = blank(pc.utf8_trim_whitespace(distinct), [""])
     if _match(distinct, _INTEGER).all():
-        return _Column(encoded.indices, distinct, distinct, ".,", True)
+        return _Column(codes, distinct, distinct, ".,", plain=True)
 
-    numerals = _blank(pc.utf8_lower(distinct), NO_NUMBER)
-    if not surely_numbers and numerals.null_count == len(numerals):
-        return _Column(encoded.indices, distinct, numerals, "", False)
+    numerals = blank(pc.utf8_lower(distinct), NO_NUMBER)
     for word, truth in TRUTHS.items():
         numerals = pc.if_else(pc.equal(numerals, word), str(truth), numerals)
     numerals = pc.replace_substring(numerals, "\u2212", "-")
@@ -110,13 +142,26 @@ def _survey(cells: pa.Array | pa.ChunkedArray, *, surely_numbers: bool = False) 
         numerals = pc.replace_substring_regex(numerals, r"^(-?)0+(\d)", r"\1\2")
     marks = "".join(mark for mark, form in _NUMBER.items() if _match(numerals, form).all())
     if marks and not surely_numbers:
-        is_hex = _match(numerals, r"\d+e\d+", empty=False).any()
-        if is_hex and not _match(numerals, _NOT_HEX, empty=False).any():
+        # Hex such as 1e5 has neither a decimal mark nor a sign anywhere in its column.
+        is_hex = _some(numerals, r"\d+e\d+") and not _some(numerals, ".*[.,+-].*")
+        if is_hex or _match(numerals, _IPV4).all():  # So does a column of `NA` or `-` alone.
             marks = ""
-    return _Column(encoded.indices, distinct, numerals, marks, False)
+    return _Column(codes, distinct, numerals, marks)
 
 
-def _numbers(column: _Column, settled: str, where: str) -> np.ndarray | pd.arrays.IntegerArray:
+def _refuse_stray_words(column: _Column, where: str) -> None:
+    """Raise rather than let a typo or a row of units turn numbers into categories."""
+    words = _misfits(column)
+    numbers = len(words) - words.sum() - column.numerals.null_count
+    if numbers < _MANY_NUMBERS or _some(column.numerals.filter(words), r"0[0-9a-f]+|[0-9a-f]{8,}"):
+        return
+    if 0 < pc.sum(pa.array(words).take(column.codes)).as_py() <= 1 + len(column.codes) // 1000:
+        raise InputError(
+            f"{where}, {_first(column, words)} stands among numbers; correct or empty that cell"
+        )
+
+
+def _numbers(column: _Column, settled: str, where: str) -> Values:
     numerals = column.numerals
     if not column.plain:
         mark = column.marks if len(column.marks) == 1 else settled
@@ -130,19 +175,11 @@ def _numbers(column: _Column, settled: str, where: str) -> np.ndarray | pd.array
         group = "," if mark == "." else r"\."
         numerals = pc.replace_substring_regex(numerals, rf"{group}|{_SPACE}|^\+", "")
         numerals = pc.replace_substring(numerals, ",", ".")
+        if _some(numerals, r"-?\d{17,}\.0*"):  # Timestamps, which floats would round.
+            numerals = pc.replace_substring_regex(numerals, r"\.0*$", "")
     if column.plain or _match(numerals, _INTEGER).all():
         try:
-            whole = numerals.cast(pa.int64()).take(column.codes)
-        except pa.ArrowInvalid:  # Beyond 64 bits, so an identifier, which a float would round.
-            return pd.array(column.distinct.take(column.codes), dtype="str")
-        return from_integers(whole)
+            return from_integers(numerals.cast(pa.int64()).take(column.codes))
+        except pa.ArrowInvalid:  # Beyond 64 bits, so an identifier.
+            return pd.array(numerals.take(column.codes), dtype="str")
     return numerals.cast(pa.float64()).take(column.codes).to_numpy(zero_copy_only=False)
-
-
-def from_integers(whole: pa.Array | pa.ChunkedArray) -> np.ndarray | pd.arrays.IntegerArray:
-    """Return int64; beside empty cells float64, or nullable Int64 if floats would round."""
-    if whole.null_count and any(
-        abs(end or 0) > 2**53 for end in pc.min_max(whole).as_py().values()
-    ):
-        return pd.Int64Dtype().__from_arrow__(whole)
-    return whole.to_numpy(zero_copy_only=False)
