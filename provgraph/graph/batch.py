@@ -1,6 +1,5 @@
 """What a reader hands to the builder: a run of declarations and events from one input."""
 
-import uuid
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
@@ -10,13 +9,11 @@ import numpy as np
 from provgraph.graph.pool import NULL, Pool
 from provgraph.graph.schema import INBOUND, Kind
 
-_ID_NAMESPACE = uuid.uuid5(uuid.NAMESPACE_URL, "urn:provgraph:node")
-
 # A declaration of this kind makes no node. It gives `name` to a host, or `user` and `name` to a
 # principal, whose reference text is in `id`.
 LABEL = -1
 
-# Values of a declaration's `fold`: whether it is only a part of its parent process.
+# Values of a declaration's `fold`: whether it is only a part of its parent, as a thread is.
 FOLD_NEVER, FOLD_ALWAYS, FOLD_IF_SAME_PID = 0, 1, 2
 
 ENTITY_CODES = (
@@ -36,11 +33,6 @@ ENTITY = np.dtype(
     + [("kind", np.int8), ("fold", np.int8)],
     align=True,
 )
-
-
-def derived_id(host: str, kind: Kind, key: str) -> bytes:
-    """Return the id of an entity to which the log gives none."""
-    return uuid.uuid5(_ID_NAMESPACE, f"{host}\0{kind.name.lower()}\0{key}").bytes
 
 
 def entities(record: np.ndarray, **columns: Any) -> np.ndarray:

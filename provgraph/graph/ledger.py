@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from provgraph.graph.batch import Batch
 
 # Times in the first year of the epoch come from unset clocks, and say nothing of a log's span.
@@ -30,10 +32,20 @@ class InputLedger:
     def add(self, batch: Batch) -> None:
         """Count a batch of this input, keeping the first few descriptions of damage."""
         self.records += batch.records
-        self.events += len(batch.events.time)
         self.skipped = dict(Counter(self.skipped) + batch.skipped)
         self.problems = (self.problems + batch.problems)[:_MAX_PROBLEMS]
-        times = batch.events.time[batch.events.time >= _FIRST_REAL_TIME]
+        self._add_events(batch.events.time)
+
+    def narrowed(self, times: np.ndarray) -> InputLedger:
+        """Return the account of a selection that keeps only events at `times`."""
+        skipped = Counter(self.skipped) + Counter({"not selected": self.events - len(times)})
+        entry = replace(self, events=0, skipped=dict(skipped), start=None, end=None)
+        entry._add_events(times)
+        return entry
+
+    def _add_events(self, times: np.ndarray) -> None:
+        self.events += len(times)
+        times = times[times >= _FIRST_REAL_TIME]
         if len(times):
             first, last = int(times.min()), int(times.max())
             self.start = min(self.start or first, first)
@@ -45,8 +57,8 @@ class Ledger:
     """All inputs, and what linking them showed.
 
     `ignored` names files in folders and archives that are not logs. `placeholders` counts nodes
-    that were used but never declared, `folded` threads and units merged into their process, and
-    `redeclared` further declarations of a known entity.
+    that were used but never declared, `folded` threads and units merged into their process (and
+    second ends into their pipe), and `redeclared` further declarations of a known entity.
     """
 
     inputs: list[InputLedger] = field(default_factory=list)

@@ -27,9 +27,10 @@ MAX_NAME_BYTES = 255
 _UNKNOWN, _PROCESS, _FILE, _SOCKET = (
     int(kind) for kind in (Kind.UNKNOWN, Kind.PROCESS, Kind.FILE, Kind.SOCKET)
 )
-_ACCEPT, _BIND, _EXECUTE, _ADD_ATTRIBUTE = map(
-    type_code, ("ACCEPT", "BIND", "EXECUTE", "ADD_OBJECT_ATTRIBUTE")
+_ACCEPT, _BIND, _EXECUTE, _LINK, _ADD_ATTRIBUTE = map(
+    type_code, ("ACCEPT", "BIND", "EXECUTE", "LINK", "ADD_OBJECT_ATTRIBUTE")
 )
+_SLASH, _BACKSLASH = b"/\\"
 # TRACE continues a process under a new id when it executes a program or changes user.
 STARTS_PROCESS = type_mask(["FORK", "CLONE", "EXECUTE", "CHANGE_PRINCIPAL"])
 
@@ -104,13 +105,25 @@ def _rename(state: State, row: int, name: int) -> None:
 @kernel
 def _base_name(pool: PoolArrays, path: int) -> int:
     first, end = pool.offsets[path], pool.offsets[path + 1]
-    start = end
-    while start > max(first, end - MAX_NAME_BYTES) and byte_at(pool.data, start - 1) not in (
-        47,
-        92,
-    ):
+    start, first = end, max(first, end - MAX_NAME_BYTES)
+    while start > first and byte_at(pool.data, start - 1) not in (_SLASH, _BACKSLASH):
         start -= 1
     return intern(pool, pool.data, start, end - start) if start < end else NULL
+
+
+@inlined
+def _is_relative_to_name(pool: PoolArrays, path: int, name: int) -> bool:
+    """Tell whether `path` is just the end of `name`: CADETS gives a read the path as typed."""
+    if NULL in (path, name) or path == name:
+        return False
+    start, length = pool.offsets[path], pool.offsets[path + 1] - pool.offsets[path]
+    tail = pool.offsets[name + 1] - length
+    if tail <= pool.offsets[name] or byte_at(pool.data, tail - 1) != _SLASH:
+        return False
+    i = 0
+    while i < length and byte_at(pool.data, start + i) == byte_at(pool.data, tail + i):
+        i += 1
+    return i == length
 
 
 @inlined
@@ -137,7 +150,7 @@ def _declare(state: State, entity: Any, origin: int) -> None:
 
     parent = NULL
     if entity.parent != entity.id:
-        parent = _node_of(state, entity.parent, _PROCESS, entity.host, origin)
+        parent = _node_of(state, entity.parent, entity.kind, entity.host, origin)
     if parent != NULL and (
         entity.fold == FOLD_ALWAYS
         or (entity.fold == FOLD_IF_SAME_PID and entity.pid == state.nodes[parent].pid)
@@ -192,8 +205,9 @@ def _link_event(state: State, events: Events, i: int, origin: int) -> None:
             _inherit(state, target, subject, events.time[i])
     elif target != NULL:
         if kind == _EXECUTE and events.path[i] != NULL and state.nodes[target].kind != _FILE:
-            target = _file_at(state, events.path[i], host, events.time[i], origin)
-        _rename(state, target, events.path[i])
+            target = _file_at(state, events.path[i], host, events.time[i])
+        if not _is_relative_to_name(state.pool, events.path[i], state.nodes[target].name):
+            _rename(state, target, events.path[i])
         events.path[i] = state.nodes[target].name
 
     if second != NULL and state.nodes[second].kind != _PROCESS:
@@ -201,9 +215,8 @@ def _link_event(state: State, events: Events, i: int, origin: int) -> None:
         events.path2[i] = state.nodes[second].name
         if kind == _ADD_ATTRIBUTE and target != NULL:
             _copy_addresses(state.nodes[target], state.nodes[second])
-    elif target != NULL and events.path2[i] != NULL and state.nodes[target].kind == _FILE:
-        if kind != _EXECUTE:  # A hard link: one more name for the same file.
-            _remember_name(state, target, events.path2[i])
+    elif kind == _LINK and target != NULL and events.path2[i] != NULL:
+        _remember_name(state, target, events.path2[i])
 
     if started != NULL:
         process = state.nodes[started]
@@ -235,11 +248,11 @@ def _inherit(state: State, child_row: int, parent_row: int, time: int) -> None:
 
 
 @kernel
-def _file_at(state: State, path: int, host: int, time: int, origin: int) -> int:
+def _file_at(state: State, path: int, host: int, time: int) -> int:
     """Return the file last seen at a path. CADETS sometimes names a pipe as the program run."""
     row = state.meanings[path].file
     if row == NULL or state.nodes[row].host != host:
-        row = _new_node(state, NULL, host, origin)
+        row = _new_node(state, NULL, host, IMPLIED)
         state.nodes[row].kind, state.nodes[row].start = _FILE, time
     return row
 

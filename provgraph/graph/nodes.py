@@ -5,13 +5,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from provgraph.graph import arrow
-from provgraph.graph.batch import derived_id
+from provgraph.graph.ids import derived_id, id_text
 from provgraph.graph.linking import PLACEHOLDER
 from provgraph.graph.pool import NULL, Pool
 from provgraph.graph.schema import KINDS, NODE_SCHEMA, TIME, Kind
-
-_HEX_DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
-_DIGIT_PLACES = [place for place in range(36) if place not in (8, 13, 18, 23)]
 
 
 def surviving_rows(merged_into: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -50,7 +47,7 @@ def node_table(
     user = np.where(nodes["user"] == NULL, late_user, nodes["user"])
     columns = {
         "node": arrow.column(rows, pa.int32()),
-        "id": _id_text(pool, _with_derived_ids(nodes, pool)),
+        "id": id_text(_ids(nodes, pool)),
         "kind": text(pool.add_all(KINDS)[nodes["kind"]]),
         "host": text(host),
         "names": _name_lists(pool, names, kept, new_rows),
@@ -76,24 +73,15 @@ def node_table(
     return pa.Table.from_arrays([columns[name] for name in NODE_SCHEMA.names], schema=NODE_SCHEMA)
 
 
-def _with_derived_ids(nodes: np.ndarray, pool: Pool) -> np.ndarray:
-    """Return id codes, making one for each file that is known only by its path."""
+def _ids(nodes: np.ndarray, pool: Pool) -> pa.FixedSizeBinaryArray:
+    """Return the ids, making one for each file that is known only by its path."""
     ids = nodes["id"].copy()
     for row in np.flatnonzero(ids == NULL):
         node = nodes[row]
         host = "" if node["host"] == NULL else pool.text(node["host"])
         key = f"{pool.text(node['name'])}\0{node['start']}"
         ids[row] = pool.add(derived_id(host, Kind.FILE, key))
-    return ids
-
-
-def _id_text(pool: Pool, codes: np.ndarray) -> pa.Array:
-    packed = pool.to_arrow().take(arrow.column(codes, pa.int32())).buffers()[2]
-    raw = np.frombuffer(packed, np.uint8, 16 * len(codes)).reshape(-1, 16)
-    characters = np.full((len(raw), 36), ord("-"), np.uint8)
-    characters[:, _DIGIT_PLACES[0::2]] = _HEX_DIGITS[raw >> 4]
-    characters[:, _DIGIT_PLACES[1::2]] = _HEX_DIGITS[raw & 15]
-    return arrow.column(characters, pa.binary(36)).cast(pa.string())
+    return pool.to_arrow().take(arrow.column(ids, pa.int32())).cast(pa.binary(16))
 
 
 def _name_lists(pool: Pool, names: Pool, kept: np.ndarray, new_rows: np.ndarray) -> pa.Array:

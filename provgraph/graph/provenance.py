@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ import pyarrow.dataset as ds
 from provgraph.errors import InputError
 from provgraph.graph import export, store
 from provgraph.graph.edges import flow_edges
+from provgraph.graph.ids import id_text
 from provgraph.graph.ledger import Ledger
 from provgraph.graph.schema import EVENT_SCHEMA, NODE_REFERENCES, TIME, renumber
 from provgraph.graph.stages import STAGES, stage_types
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     from torch_geometric.data import Data
 
 _BATCH_ROWS = 1 << 19
+_NO_TIMES = np.empty(0, np.int64)
 
 
 class ProvenanceGraph:
@@ -148,16 +151,28 @@ class ProvenanceGraph:
         new_rows = pa.array(np.cumsum(touched, dtype=np.int32) - 1, mask=~touched)
         nodes = renumber(self.node_table.filter(touched), ("node", "parent"), new_rows)
         events = renumber(events, NODE_REFERENCES, new_rows)
-        return ProvenanceGraph(nodes, ds.dataset(events), self.ledger)
+        times = _to_frame(events.select(["source", "time"])).astype({"time": "int64"})
+        by_source = {name: group.to_numpy() for name, group in times.groupby("source")["time"]}
+        ledger = replace(
+            self.ledger,
+            inputs=[
+                entry.narrowed(by_source.get(entry.name, _NO_TIMES)) for entry in self.ledger.inputs
+            ],
+            placeholders=int(np.count_nonzero(nodes["placeholder"])),
+        )
+        return ProvenanceGraph(nodes, ds.dataset(events), ledger)
 
 
-_NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.binary(16): pd.ArrowDtype(pa.binary(16))}.get
+_NULLABLE = {pa.int64(): pd.Int64Dtype()}.get
 
 
 def _to_frame(table: pa.Table) -> pd.DataFrame:
     for column in set(NODE_REFERENCES) & set(table.column_names):
         position = table.column_names.index(column)
         table = table.set_column(position, column, table[column].fill_null(-1))
+    if "uuid" in table.column_names:
+        text = pa.chunked_array(map(id_text, table["uuid"].chunks), pa.string())
+        table = table.set_column(table.column_names.index("uuid"), "uuid", text)
     frame = table.to_pandas(types_mapper=_NULLABLE)
     # How the log was cut into parts must not show in the order of categories.
     for column in frame.select_dtypes("category"):

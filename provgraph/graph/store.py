@@ -114,23 +114,28 @@ def read_ledger(path: PathLike) -> Ledger:
         return Ledger.from_dict(_read_manifest(path)["ledger"])
 
 
-def read_nodes(path: PathLike) -> pa.Table:
+def read_nodes(path: PathLike, columns: list[str] = NODE_SCHEMA.names) -> pa.Table:
     """Return a store's node table."""
     with _reading(path):
-        return pq.ParquetFile(Path(path) / _NODES).read().cast(NODE_SCHEMA)
+        return pq.ParquetFile(Path(path) / _NODES).read(columns)
 
 
 def open_events(path: PathLike) -> ds.Dataset:
-    """Return a store's events, unread, after checking that every part is there."""
+    """Return a store's events, unread."""
     import pyarrow.dataset as ds
 
+    return ds.dataset(check_events(path), schema=EVENT_SCHEMA, format="parquet")
+
+
+def check_events(path: PathLike) -> list[Path]:
+    """Return the files of a store's events, after checking that they are all there."""
     parts = []
     with _reading(path):
         for number, n_rows in enumerate(_read_manifest(path)["event_parts"]):
             parts.append(_part_path(Path(path).resolve(), number))
             if pq.read_metadata(parts[-1]).num_rows != n_rows:
                 raise ValueError(f"{parts[-1].name} does not hold the {n_rows} events expected")
-    return ds.dataset(parts, schema=EVENT_SCHEMA, format="parquet")
+    return parts
 
 
 def _part_path(folder: Path, number: int) -> Path:

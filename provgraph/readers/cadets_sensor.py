@@ -124,11 +124,15 @@ def _interpret(raw: RawRecords) -> Batch:
     has_peer = USES_SOCKET[types] & (port >= 0)
     address[~has_peer] = port[~has_peer] = NULL
 
-    # Forks and the kernel's network probes say more of their object than an event can carry.
-    described = (target != NULL) & (is_fork | (column("laddr") != NULL))
+    # Some records say more of an object than an event can carry: a child's pid, a socket's own
+    # address, or that two ends are one pipe, without which nothing would flow through it.
+    is_pair = (created != NULL) & (second != NULL) & (target != NULL)
+    described = (target != NULL) & (is_fork | is_pair | (column("laddr") != NULL))
     entities = batch.entities(
         record[described],
-        id=target[described],
+        id=np.where(is_pair, second, target)[described],
+        parent=np.where(is_pair, target, NULL)[described],
+        fold=np.where(is_pair, batch.FOLD_ALWAYS, batch.FOLD_NEVER)[described],
         kind=object_kind[described],
         host=host[described],
         pid=np.where(is_fork, column("arg_pid"), NULL)[described],

@@ -33,6 +33,7 @@ _EVENT_TYPES["EVENT_FNCTL"] = type_code("FCNTL")
 
 _STARTS_PROGRAM = type_mask(["FORK", "CLONE", "EXECUTE"])
 _TRACE_CONTINUES_PROCESS = type_mask(["EXECUTE", "CHANGE_PRINCIPAL"])
+_NAMES_SOCKET = type_mask(["BIND", "CONNECT"])
 _PARTS_OF_A_PROCESS = ("SUBJECT_THREAD", "SUBJECT_UNIT", "SUBJECT_BASIC_BLOCK")
 _UNCHANGED_USER = ("-1", "4294967295")
 _NO_ADDRESS = re.compile(r"NA|N/A|LOCAL|<.*>")
@@ -155,6 +156,8 @@ def _events(pool: Pool, column: Column) -> Events:
 
     address, port, thread = column("address"), column("port"), column("thread")
     has_peer = USES_SOCKET.take(types) & (port >= 0)
+    is_local = _NAMES_SOCKET.take(types) & ~has_peer & (path == NULL)
+    path[is_local] = address[is_local]  # The address of a Unix socket is its path.
     address[~has_peer] = port[~has_peer] = NULL
     size = column("size")
     size[(types == type_code("MMAP")) & (program != NULL)] = NULL  # CADETS: an address, not a size.

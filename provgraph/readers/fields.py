@@ -23,7 +23,7 @@ _LARGEST = 2**63 - 1
 
 
 class Trie(NamedTuple):
-    """The paths as kernels walk them, from node 0. A last column of `children` is for other keys."""
+    """The paths as kernels walk them, from node 0. The last column of `children`: other keys."""
 
     keys: PoolArrays
     children: np.ndarray

@@ -64,6 +64,15 @@ def ingest(*paths: Paths, out: PathLike, skip_invalid: bool = False) -> Ledger:
     return ledger
 
 
+def survey(*paths: Paths, skip_invalid: bool = False) -> tuple[pa.Table, Ledger]:
+    """Return the node table and the ledger of logs or a store, keeping no events."""
+    files = _flatten(paths)
+    if len(files) == 1 and store.is_store(files[0]):
+        store.check_events(files[0])
+        return store.read_nodes(files[0]), store.read_ledger(files[0])
+    return _build(files, lambda events: None, skip_invalid)[:2]
+
+
 def _flatten(paths: Iterable[Paths]) -> list[Path]:
     groups = ([group] if isinstance(group, str | os.PathLike) else group for group in paths)
     return [Path(path).expanduser() for group in groups for path in group]

@@ -1,0 +1,48 @@
+"""The inputs of a command, which are logs, a store or view tables, and their digests."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from provgraph.errors import InputError
+from provgraph.features.view_files import read_views, view_paths
+from provgraph.features.views import Views
+from provgraph.graph.provenance import ProvenanceGraph
+from provgraph.readers.trace import read_trace
+from provgraph.tables import is_table
+
+Data = ProvenanceGraph | Views
+
+
+def read_inputs(paths: Sequence[Path], *, skip_invalid: bool = False) -> Data:
+    """Return the views in view tables, or else the graph of logs or a store."""
+    views = [path for path in paths if _holds_views(path)]
+    if not views:
+        return read_trace(paths, skip_invalid=skip_invalid)
+    if logs := [path for path in paths if path not in views]:
+        logs[0].stat()  # A misspelt name is the likelier mistake.
+        raise InputError(f"{views[0]} holds views and {logs[0]} does not; give one kind of input")
+    return read_views(paths)
+
+
+def input_files(paths: Sequence[Path]) -> list[Path]:
+    """Return the files given, and those within the folders given, in order of name."""
+    found = (path.rglob("*") if path.is_dir() else [path] for path in paths)
+    return sorted({file for files in found for file in files if file.is_file()})
+
+
+def describe_files(files: Sequence[Path]) -> list[dict[str, Any]]:
+    """Return the path, size and SHA-256 digest of each file."""
+    described = []
+    for path in files:
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        described.append({"path": str(path), "bytes": path.stat().st_size, "sha256": digest})
+    return described
+
+
+def _holds_views(path: Path) -> bool:
+    if path.is_dir():
+        return any(any(path.glob(f"{view.stem}.*")) for view in view_paths(path))
+    return is_table(path)
