@@ -29,10 +29,16 @@ _LIBRARIES = ("numba", "numpy", "pandas", "pyarrow", "scikit-learn", "scipy", "t
 
 
 class Scoring(NamedTuple):
-    """One score per process, in the order of the graph's nodes or the views' rows."""
+    """One score per process, in the order of the graph's nodes or the views' rows.
+
+    `reasons` has `node` (a row of the graph's nodes, or of the views), `event` (the row of the
+    graph's events that is the evidence, or -1), `signal`, `weight` and `text`, the heaviest first
+    for each node. It is None for methods that give no reasons.
+    """
 
     scores: np.ndarray
     details: dict[str, Any]
+    reasons: pd.DataFrame | None = None
 
 
 def rank(
