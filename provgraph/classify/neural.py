@@ -111,14 +111,6 @@ class NeuralClassifier(Classifier):
         self.weights_ = export_weights(network)
         return self
 
-    def decision_function(self, X: Matrix) -> np.ndarray:
-        """Return each class's logit or, for two classes, the log-odds of the second.
-
-        Unlike probabilities, these still tell apart the rows that the network is sure of.
-        """
-        logits = self._logits(X)
-        return logits[:, 1] - logits[:, 0] if len(self.classes_) == 2 else logits
-
     def predict_proba(self, X: Matrix) -> np.ndarray:
         """Return probabilities of shape (n_rows, n_classes), in the order of `classes_`."""
         return special.softmax(self._logits(X), axis=1)

@@ -57,8 +57,6 @@ def test_weights_set_the_odds_of_rows_that_look_alike(balance, weight, expected)
     model = MLP(width=4, depth=1, epochs=80, learning_rate=0.1, validation_share=0, balance=balance)
     model.fit(np.zeros((100, 1)), y, sample_weight=np.where(y, weight, 1))
     assert model.predict_proba([[0]])[0, 1] == pytest.approx(expected, abs=0.02)
-    odds = np.exp(model.decision_function([[0]])[0])
-    assert odds / (1 + odds) == pytest.approx(expected, abs=0.02)
 
 
 def test_a_seed_fixes_the_result_and_leaves_torch_alone():

@@ -1,0 +1,270 @@
+"""The causal-imputation paper's pipeline: impute events, flag them, classify them, roll them up."""
+
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from sklearn.base import clone
+
+from provgraph.base import Classifier, Detector, Imputer
+from provgraph.classify import ResidualDNN
+from provgraph.detect import IsolationForest
+from provgraph.errors import InputError
+from provgraph.features.behaviours import Behaviours, event_behaviours, first_rows, group_rows
+from provgraph.features.events import event_table
+from provgraph.graph.provenance import ProvenanceGraph
+from provgraph.impute import CausalImputer
+from provgraph.labels import ATTACK, BENIGN, UNSURE, Labels
+from provgraph.nn.device import resolve_device
+
+CONTAMINATION = 0.05
+MAX_ROWS = 20_000
+
+_ROWS_PER_TREE = 4096
+# Once the user has named attacks, the forest's oddest behaviour is given these odds of being one.
+_BEST_UNLABELLED_ODDS = 0.25
+# Labelled attacks are few, so they get this much extra weight per behaviour in the log.
+_ATTACK_WEIGHT = 0.1
+
+
+class CausalResult(NamedTuple):
+    """A score for each row of `graph.nodes` and of `graph.events`, and what each step did."""
+
+    scores: np.ndarray
+    event_scores: np.ndarray
+    details: dict[str, Any]
+
+
+class Targets(NamedTuple):
+    """For each behaviour, the chance that it is an attack, and its weight in training."""
+
+    chances: np.ndarray
+    weights: np.ndarray
+
+
+def causal_scores(
+    graph: ProvenanceGraph,
+    *,
+    labels: Labels | None = None,
+    imputer: Imputer | Literal["passthrough"] | None = None,
+    detector: Detector | None = None,
+    classifier: Classifier | None = None,
+    contamination: float = CONTAMINATION,
+    max_rows: int = MAX_ROWS,
+    random_state: int | None = 0,
+    device: str = "auto",
+) -> CausalResult:
+    """Score every node of a graph; higher is more suspicious.
+
+    Parameters
+    ----------
+    labels
+        Verdicts for the classifier to learn from. The scores of these nodes are then no measure
+        of detection.
+    imputer, detector, classifier
+        Used in place of `CausalImputer`, `IsolationForest` and `ResidualDNN`. They are cloned, and
+        keep their own seed and device. The classifier's `fit` must take `sample_weight`.
+        "passthrough" leaves the gaps as they are.
+    contamination
+        The share of the log's occasions that the detector flags, at most.
+    max_rows
+        The size of the samples that the detector and the classifier are trained on.
+    """
+    resolve_device(device)
+    _check_settings(contamination, max_rows)
+    if not graph.n_events:
+        raise InputError("the log has no events, so the causal method has nothing to score")
+    verdicts = np.full(graph.n_nodes, "") if labels is None else match_labels(graph, labels)
+
+    if imputer is None:
+        imputer = CausalImputer(random_state=random_state, device=device)
+    behaviours, imputation = _impute_and_describe(graph, imputer)
+    odds = flag_odds(
+        behaviours,
+        detector,
+        contamination=contamination,
+        max_rows=max_rows,
+        random_state=random_state,
+    )
+    targets = training_targets(graph, behaviours, odds, verdicts)
+    model = fit_classifier(
+        behaviours, targets, classifier, max_rows=max_rows, random_state=random_state, device=device
+    )
+    scores = log_odds(model, behaviours)
+
+    counts = {verdict: int((verdicts == verdict).sum()) for verdict in (ATTACK, BENIGN, UNSURE)}
+    details = imputation | {
+        "behaviours": len(odds),
+        "contamination": contamination,
+        "events_flagged": int((odds >= 1)[behaviours.of_event].sum()),
+        "events_classified_attack": int((scores >= 0)[behaviours.of_event].sum()),
+        "classifier": type(model).__name__,
+        "classifier_epochs": len(getattr(model, "history_", ())),
+        "label_source": "detector" if labels is None else "user",
+        "labelled_nodes": counts,
+    }
+    return CausalResult(roll_up(graph, behaviours, scores), scores[behaviours.of_event], details)
+
+
+def match_labels(graph: ProvenanceGraph, labels: Labels) -> np.ndarray:
+    """Return the verdict on each node, or "". Labels that say nothing of this log are refused."""
+    verdicts = labels.lookup(graph.nodes["id"])
+    if not np.isin(verdicts, (ATTACK, BENIGN)).any():
+        listed = [key for key, verdict in labels.verdicts.items() if verdict != UNSURE]
+        if not listed:
+            raise InputError("the labels call nothing attack or benign; there is nothing to learn")
+        raise InputError(
+            f"none of the {len(listed):,} labelled ids, such as {listed[0][:60]!r}, is a node of "
+            f"this log, whose ids look like {graph.nodes['id'].iloc[0]!r}"
+        )
+    return verdicts
+
+
+def flag_odds(
+    behaviours: Behaviours,
+    detector: Detector | None = None,
+    *,
+    contamination: float = CONTAMINATION,
+    max_rows: int = MAX_ROWS,
+    random_state: int | None = 0,
+) -> np.ndarray:
+    """Return how strongly the detector flags each behaviour; 1 or more is a flag.
+
+    That is `contamination` over the share of occasions that the detector finds at least as odd.
+    """
+    _check_settings(contamination, max_rows)
+    X, total = behaviours.features.to_numpy(), behaviours.occasions.sum()
+    drawn = np.random.default_rng(random_state).choice(total, min(total, max_rows), replace=False)
+    sample = X[np.searchsorted(behaviours.occasions.cumsum(), drawn, side="right")]
+    if detector is None:
+        # Trees of the usual 256 rows have seen nothing rarer than that, and cannot order the tail.
+        size = min(_ROWS_PER_TREE, len(sample))
+        detector = IsolationForest(max_samples=size, random_state=random_state)
+    levels = np.unique(-clone(detector).fit(sample).anomaly_score(X), return_inverse=True)[1]
+    at_least_as_odd = np.bincount(levels, behaviours.occasions).cumsum()[levels]
+    return contamination * total / at_least_as_odd
+
+
+def training_targets(
+    graph: ProvenanceGraph,
+    behaviours: Behaviours,
+    odds: np.ndarray,
+    verdicts: np.ndarray | None = None,
+) -> Targets:
+    """Return what the classifier is to learn: verdicts where there are any, else the flags.
+
+    An event takes the verdict on its process or, failing that, on the file or socket it used.
+    """
+    if verdicts is None or not np.any(verdicts != ""):
+        return Targets(odds / (1 + odds), np.ones(len(odds)))
+    events = first_rows(group_rows(behaviours.subjects, behaviours.objects, behaviours.of_event))
+    # Starting or signalling an attacker's process is no attack. The extra entry serves row -1.
+    of_objects = np.append(np.where(graph.nodes["kind"] == "process", "", verdicts), "")
+    own = np.append(verdicts, "")[behaviours.subjects[events]]
+    found = np.where(own == "", of_objects[behaviours.objects[events]], own)
+
+    def count(verdict: str) -> np.ndarray:
+        return np.bincount(behaviours.of_event[events], found == verdict)
+
+    attack, unlisted = count(ATTACK), count("")
+    counted = attack + unlisted + count(BENIGN)
+    if not counted.any():
+        raise InputError("every event of the log is labelled unsure; there is nothing to learn")
+    attack, unlisted = attack / counted.clip(1), unlisted / counted.clip(1)
+    weights = (counted > 0).astype(float)
+    if attack.any():
+        odds = odds * (_BEST_UNLABELLED_ODDS / odds.max())
+        weights += attack * (_ATTACK_WEIGHT * len(odds) / attack.sum())
+    return Targets(attack + unlisted * odds / (1 + odds), weights)
+
+
+def fit_classifier(
+    behaviours: Behaviours,
+    targets: Targets,
+    classifier: Classifier | None = None,
+    *,
+    max_rows: int = MAX_ROWS,
+    random_state: int | None = 0,
+    device: str = "auto",
+) -> Classifier:
+    """Fit a classifier to the targets of about `max_rows` behaviours.
+
+    Each is shown once as either class, weighted by its chance. Hard flags would teach where the
+    threshold lies, but nothing about the order beyond it, which is what a ranking needs.
+    """
+    # Heavy rows are likelier to be kept, and then count for less, so the sample is unbiased.
+    kept = (targets.weights * max_rows / np.count_nonzero(targets.weights)).clip(max=1)
+    rows = np.flatnonzero(np.random.default_rng(random_state).random(len(kept)) < kept)
+    # No verdict is certain, which also keeps both classes present whatever the labels say.
+    chances = targets.chances[rows].clip(1e-6, 1 - 1e-6)
+    weights = np.r_[1 - chances, chances] * np.tile(targets.weights[rows] / kept[rows], 2)
+    if classifier is None:
+        classifier = ResidualDNN(
+            # A short log has few batches an epoch, and needs more epochs.
+            epochs=int(np.clip(100_000 // len(rows), 15, 100)),
+            batch_size=512,
+            balance=0,
+            validation_share=0,
+            random_state=random_state,
+            device=device,
+        )
+    X = np.tile(behaviours.features.to_numpy()[rows], (2, 1))
+    return clone(classifier).fit(X, np.repeat([0, 1], len(rows)), sample_weight=weights)
+
+
+def log_odds(classifier: Classifier, behaviours: Behaviours) -> np.ndarray:
+    """Return the log-odds that a fitted classifier gives each behaviour of being an attack."""
+    # Rounding depends on a row's place in its batch, and must not part rows that are equal.
+    X, rows = np.unique(behaviours.features.to_numpy(), axis=0, return_inverse=True)
+    benign, attack = np.log(classifier.predict_proba(X).clip(1e-30)).T
+    return (attack - benign)[rows]
+
+
+def roll_up(graph: ProvenanceGraph, behaviours: Behaviours, scores: np.ndarray) -> np.ndarray:
+    """Return each node's highest log-odds, less half the log of its number of behaviours.
+
+    A node that does many things has more chances of doing something odd. The full log would
+    correct for independent chances; behaviours such as opening, reading and closing one file
+    are far from that. A node that never acts is judged by what is done to it, and one without
+    any event comes last.
+    """
+    rolled = np.full(graph.n_nodes, np.nan)
+    for nodes in (behaviours.objects, behaviours.subjects):
+        events = first_rows(group_rows(nodes, behaviours.of_event))
+        events = events[nodes[events] >= 0]
+        highest = np.full(graph.n_nodes, -np.inf)
+        np.maximum.at(highest, nodes[events], scores[behaviours.of_event[events]])
+        rows, counts = np.unique(nodes[events], return_counts=True)
+        rolled[rows] = highest[rows] - np.log(counts) / 2
+    return np.nan_to_num(rolled, nan=np.nanmin(rolled, initial=0) - 1)
+
+
+def _impute_and_describe(
+    graph: ProvenanceGraph, imputer: Imputer | Literal["passthrough"]
+) -> tuple[Behaviours, dict[str, Any]]:
+    table = event_table(graph)
+    missing = table.isna().sum()
+    if not isinstance(imputer, str):
+        imputer = clone(imputer)
+        table = imputer.fit_transform(table)
+    elif imputer != "passthrough":
+        raise InputError(f"imputer must be an estimator or 'passthrough', not {imputer!r}")
+    imputed = missing - table.isna().sum()
+    details = {
+        "imputer": imputer if isinstance(imputer, str) else type(imputer).__name__,
+        "imputer_epochs": len(getattr(imputer, "history_", ())),
+        "cells_missing": int(missing.sum()),
+        "cells_imputed": int(imputed.sum()),
+        "cells_imputed_by_column": imputed[imputed > 0].to_dict(),
+        "causal_matrix": None,
+    }
+    if isinstance(imputer, CausalImputer):
+        names = table.columns[imputer.usable_].tolist()
+        details["causal_matrix"] = {"columns": names, "values": imputer.causal_matrix_.tolist()}
+    return event_behaviours(graph, table), details
+
+
+def _check_settings(contamination: float, max_rows: int) -> None:
+    if not 0 < contamination < 1:
+        raise InputError(f"contamination must be between 0 and 1, got {contamination}")
+    if max_rows < 100:
+        raise InputError(f"max_rows must be at least 100, got {max_rows}")
