@@ -32,6 +32,9 @@ class NeuralClassifier(Classifier):
     ----------
     width, depth
         The units in each hidden layer, and the number of layers or blocks.
+    ramps
+        Spread each column over this many inputs, each rising across one part of its range in
+        training. It helps where classes change in steps, as those made by trees do.
     balance
         Each class is weighted by its size to the power of minus this: 0 leaves the classes as
         they are, 1 makes them count equally.
@@ -54,6 +57,7 @@ class NeuralClassifier(Classifier):
         *,
         width: int = 64,
         depth: int = 3,
+        ramps: int = 0,
         epochs: int = 30,
         batch_size: int = 256,
         learning_rate: float = 3e-3,
@@ -66,6 +70,7 @@ class NeuralClassifier(Classifier):
     ) -> None:
         self.width = width
         self.depth = depth
+        self.ramps = ramps
         self.epochs = epochs
         self.batch_size = batch_size
         self.learning_rate = learning_rate
@@ -106,7 +111,8 @@ class NeuralClassifier(Classifier):
             else:
                 held_out = self._check_validation(*validation)
             self.scaler_ = StandardScaler().fit(X)
-            network = self._network(X.shape[1], len(self.classes_)).to(run.device)
+            self.range_ = self._scale(np.stack([X.min(axis=0), X.max(axis=0)]))
+            network = self._build().to(run.device)
             self.history_ = self._train(network, run.device, (X, codes, weights), held_out)
         self.weights_ = export_weights(network)
         return self
@@ -119,6 +125,12 @@ class NeuralClassifier(Classifier):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+    def _build(self) -> nn.Module:
+        network = self._network(self.n_features_in_ * max(self.ramps, 1), len(self.classes_))
+        return (
+            nn.Sequential(_Ramps(self.range_, self.ramps), network) if self.ramps > 0 else network
+        )
 
     def _train(
         self,
@@ -169,8 +181,7 @@ class NeuralClassifier(Classifier):
         X = self._scale(self._check_rows(X))
         # Building a network draws random numbers, which must not be the caller's.
         with seeded(0, self.device) as run, torch.no_grad():
-            network = self._network(X.shape[1], len(self.classes_))
-            network = load_weights(network, self.weights_).to(run.device)
+            network = load_weights(self._build(), self.weights_).to(run.device)
             logits = _forward(network, torch.as_tensor(X, device=run.device))
         return logits.cpu().numpy().astype(np.float64)
 
@@ -205,6 +216,17 @@ class NeuralClassifier(Classifier):
         if len(unseen := np.setdiff1d(y, self.classes_)):
             raise InputError(f"validation rows are of class {unseen[0]}, which training lacks")
         return X, np.searchsorted(self.classes_, y), np.ones(len(y))
+
+
+class _Ramps(nn.Module):
+    def __init__(self, limits: np.ndarray, n_ramps: int) -> None:
+        super().__init__()
+        edges = torch.tensor(np.linspace(*limits, n_ramps + 1, axis=1), dtype=torch.float32)
+        self.middles = nn.Buffer((edges[:, 1:] + edges[:, :-1]) / 2)
+        self.slopes = nn.Buffer(2 / edges.diff().clamp(min=1e-6))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return ((rows.unsqueeze(-1) - self.middles) * self.slopes).clamp(-1, 1).flatten(1)
 
 
 def _check_weights(sample_weight: Any, n_rows: int) -> np.ndarray:

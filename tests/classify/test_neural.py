@@ -103,3 +103,12 @@ def test_other_columns_are_refused():
     model = MLP(epochs=1).fit(pd.DataFrame({"size": [0, 1]}), [0, 1])
     with pytest.raises(pg.InputError, match="port"):
         model.predict(pd.DataFrame({"port": [0]}))
+
+
+def test_ramps_learn_narrow_steps(device):
+    X = np.column_stack([np.linspace(0, 16, 801), np.ones(801)])
+    y = X[:, 0].astype(int) % 2
+    plain, ramped = (
+        ResidualDNN(**SMALL, ramps=ramps, device=device).fit(X, y).score(X, y) for ramps in (0, 32)
+    )
+    assert plain < 0.9 < ramped
