@@ -28,7 +28,7 @@ def texts(pool: Pool, codes: np.ndarray) -> pa.DictionaryArray:
         values = values.cast(pa.string())
     except pa.ArrowInvalid:
         # Escaping can make two values equal, which a dictionary does not allow.
-        escaped = pa.array([pool.text(code) for code in distinct.tolist()])
+        escaped = pa.array(pool.texts(distinct))
         return escaped.take(numbers(positions, pa.int32())).dictionary_encode()
     indices = column(positions, pa.int32(), positions != NULL)
     return pa.DictionaryArray.from_arrays(indices, values, safe=False)

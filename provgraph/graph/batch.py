@@ -1,6 +1,7 @@
 """What a reader hands to the builder: a run of declarations and events from one input."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -98,6 +99,16 @@ class Events(NamedTuple):
             )
         return cls(uuid=np.ascontiguousarray(uuids), **arrays, **given)
 
+    @classmethod
+    def merged(cls, *runs: Self) -> Self:
+        """Return runs as one, in order of record; within a record, in the order given."""
+        together = cls(*map(np.concatenate, zip(*runs, strict=True)))
+        return together.take(np.argsort(together.record, kind="stable"))
+
+    def take(self, rows: np.ndarray) -> Self:
+        """Return the events at the given positions, or under a mask."""
+        return self._make(column[rows] for column in self)
+
 
 EVENT_CODES = Events._fields[Events._fields.index("host") :]
 _EVENT_DTYPES: dict[str, Any] = {
@@ -130,3 +141,12 @@ class Batch:
     skipped: Counter[str] = field(default_factory=Counter)
     problems: list[str] = field(default_factory=list)
     implied_nodes: bool = False
+
+
+# Work that a reader hands out, to be run on any thread.
+Task = Callable[[], Batch]
+
+
+def lost(source: str, n_records: int, reason: str, problem: str) -> Batch:
+    """Return the account of records that damage has made unreadable."""
+    return Batch(source, n_records, skipped=Counter({reason: n_records}), problems=[problem])

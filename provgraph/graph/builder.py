@@ -31,7 +31,7 @@ class GraphBuilder:
 
     def add(self, batch: Batch) -> None:
         """Link one batch to all that came before it."""
-        source = self._pool.add(batch.source.encode(errors="backslashreplace"))
+        source = self._pool.add(batch.source)
         translate = self._pool.translator(batch.pool)
         for name in ENTITY_CODES:
             batch.entities[name] = translate(batch.entities[name])

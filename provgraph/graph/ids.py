@@ -1,20 +1,25 @@
 """Node ids: 16 bytes while a log is read, and lower-case text with dashes ever after."""
 
+import hashlib
 import uuid
 
 import numpy as np
 import pyarrow as pa
 
-from provgraph.graph.schema import Kind
+from provgraph.graph.schema import KINDS
 
-_NAMESPACE = uuid.uuid5(uuid.NAMESPACE_URL, "urn:provgraph:node")
+_NAMESPACE = uuid.uuid5(uuid.NAMESPACE_URL, "urn:provgraph:node").bytes
 _HEX_DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
 _DIGIT_PLACES = [place for place in range(36) if place not in (8, 13, 18, 23)]
 
 
-def derived_id(host: str, kind: Kind, key: str) -> bytes:
-    """Return the id of an entity to which the log gives none."""
-    return uuid.uuid5(_NAMESPACE, f"{host}\0{kind.name.lower()}\0{key}").bytes
+def derived_id(host: str, kind: int, key: str) -> bytes:
+    """Return the id of an entity to which the log gives none: a UUIDv5 of the arguments."""
+    # `uuid.uuid5` gives the same bytes, at a third of the speed.
+    name = f"{host}\0{KINDS[kind]}\0{key}".encode(errors="backslashreplace")
+    digest = bytearray(hashlib.sha1(_NAMESPACE + name, usedforsecurity=False).digest()[:16])
+    digest[6], digest[8] = digest[6] & 0x0F | 0x50, digest[8] & 0x3F | 0x80
+    return bytes(digest)
 
 
 def id_text(ids: pa.FixedSizeBinaryArray) -> pa.StringArray:

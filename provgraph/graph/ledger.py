@@ -6,9 +6,9 @@ from collections import Counter
 from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    import numpy as np
+import numpy as np
 
+if TYPE_CHECKING:
     from provgraph.graph.batch import Batch
 
 # Times in the first year of the epoch come from unset clocks, and say nothing of a log's span.
@@ -34,17 +34,19 @@ class InputLedger:
         self.records += batch.records
         self.skipped = dict(Counter(self.skipped) + batch.skipped)
         self.problems = (self.problems + batch.problems)[:_MAX_PROBLEMS]
-        self._add_events(batch.events.time)
+        self._add_events(batch.events.time, batch.events.record)
 
-    def narrowed(self, times: np.ndarray) -> InputLedger:
-        """Return the account of a selection that keeps only events at `times`."""
-        skipped = Counter(self.skipped) + Counter({"not selected": self.events - len(times)})
-        entry = replace(self, events=0, skipped=dict(skipped), start=None, end=None)
-        entry._add_events(times)
+    def narrowed(self, times: np.ndarray, records: np.ndarray) -> InputLedger:
+        """Return the account of a selection that keeps only the given events."""
+        entry = replace(self, events=0, start=None, end=None)
+        entry._add_events(times, records)
+        left_out = Counter({"not selected": self.events - entry.events})
+        entry.skipped = dict(Counter(self.skipped) + left_out)
         return entry
 
-    def _add_events(self, times: np.ndarray) -> None:
-        self.events += len(times)
+    def _add_events(self, times: np.ndarray, records: np.ndarray) -> None:
+        # A record that yields several rows, such as a fork and an execution, counts once.
+        self.events += int(np.count_nonzero(np.diff(records, prepend=-1)))
         times = times[times >= _FIRST_REAL_TIME]
         if len(times):
             first, last = int(times.min()), int(times.max())

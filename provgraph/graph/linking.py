@@ -164,7 +164,7 @@ def _declare(state: State, entity: Any, origin: int) -> None:
 
     row = _node_of(state, entity.id, entity.kind, entity.host, origin)
     node = state.nodes[row]
-    if node.origin == DECLARED:
+    if node.origin == DECLARED and origin == PLACEHOLDER:
         state.counts[N_REDECLARED] += 1
     if node.kind != _PROCESS:
         node.kind = entity.kind

@@ -76,11 +76,11 @@ def node_table(
 def _ids(nodes: np.ndarray, pool: Pool) -> pa.FixedSizeBinaryArray:
     """Return the ids, making one for each file that is known only by its path."""
     ids = nodes["id"].copy()
-    for row in np.flatnonzero(ids == NULL):
-        node = nodes[row]
-        host = "" if node["host"] == NULL else pool.text(node["host"])
-        key = f"{pool.text(node['name'])}\0{node['start']}"
-        ids[row] = pool.add(derived_id(host, Kind.FILE, key))
+    files = nodes[ids == NULL]
+    keys = zip(pool.texts(files["host"]), pool.texts(files["name"]), files["start"], strict=True)
+    ids[ids == NULL] = pool.add_all(
+        derived_id(host, Kind.FILE, f"{path}\0{first_run}") for host, path, first_run in keys
+    )
     return pool.to_arrow().take(arrow.column(ids, pa.int32())).cast(pa.binary(16))
 
 

@@ -138,8 +138,8 @@ class Pool:
     """A growing set of byte strings.
 
     >>> pool = Pool()
-    >>> pool.add_all(["sh", "ls", "sh"]).tolist(), pool.text(1)
-    ([0, 1, 0], 'ls')
+    >>> pool.add_all(["sh", "ls", "sh"]).tolist(), pool.raw(1)
+    ([0, 1, 0], b'ls')
     """
 
     def __init__(self) -> None:
@@ -170,14 +170,19 @@ class Pool:
             _rehash(self.arrays)
         return self
 
-    def add(self, value: str | bytes | None) -> int:
+    def add(self, value: str | bytes) -> int:
         """Return the code of one value."""
-        return NULL if value is None else int(self.add_all([value])[0])
+        return int(self.add_all([value])[0])
 
-    def add_all(self, values: Iterable[str | bytes]) -> np.ndarray:
-        """Return the codes of several values."""
-        encoded = [value.encode() if isinstance(value, str) else value for value in values]
-        return self.add_packed(b"".join(encoded), np.cumsum([0, *map(len, encoded)]))
+    def add_all(self, values: Iterable[str | bytes | None]) -> np.ndarray:
+        """Return the codes of several values; an empty one is NULL."""
+        encoded = [
+            v.encode(errors="backslashreplace") if isinstance(v, str) else v or b"" for v in values
+        ]
+        offsets = np.cumsum([0, *map(len, encoded)])
+        codes = self.add_packed(b"".join(encoded), offsets)
+        codes[offsets[1:] == offsets[:-1]] = NULL
+        return codes
 
     def add_packed(self, data: bytes, offsets: np.ndarray) -> np.ndarray:
         """Return the codes of the values that lie between `offsets` in `data`."""
@@ -203,21 +208,28 @@ class Pool:
         offsets = self.arrays.offsets
         return self.arrays.data[offsets[code] : offsets[code + 1]].tobytes()
 
-    def text(self, code: int) -> str:
-        """Return the text of a code. Paths need not be UTF-8; other bytes show as escapes."""
-        return self.raw(code).decode(errors="backslashreplace")
+    def texts(self, codes: np.ndarray) -> list[str]:
+        """Return the text of each code, "" for NULL. Bytes that are not UTF-8 show as escapes."""
+        data, offsets = self.arrays.data.data, self.arrays.offsets
+        ends = offsets[codes + 1]
+        spans = zip(
+            np.where(codes == NULL, ends, offsets[codes]).tolist(), ends.tolist(), strict=True
+        )
+        return [str(data[start:end], "utf-8", "backslashreplace") for start, end in spans]
 
     def lookup(
         self, codes: np.ndarray, function: Callable[[str], Any], null: Any, dtype: DTypeLike
     ) -> np.ndarray:
         """Return `function` of each code's text, calling it once per distinct code."""
-        positions, distinct = factorize(np.ascontiguousarray(codes), len(self))
-        results = [function(self.text(code)) for code in distinct.tolist()]
-        return np.array([*results, null], dtype).take(positions)
+        positions, distinct = factorize(np.ascontiguousarray(codes, np.int32), len(self))
+        return np.array([*map(function, self.texts(distinct)), null], dtype).take(positions)
 
-    def rewrite(self, codes: np.ndarray, function: Callable[[str], str | None]) -> np.ndarray:
+    def rewrite(
+        self, codes: np.ndarray, function: Callable[[str], str | bytes | None]
+    ) -> np.ndarray:
         """Return the codes of `function` of each code's text."""
-        return self.lookup(codes, lambda text: self.add(function(text)), NULL, np.int32)
+        positions, distinct = factorize(np.ascontiguousarray(codes, np.int32), len(self))
+        return self.add_all([*map(function, self.texts(distinct)), None]).take(positions)
 
     def to_arrow(self) -> pa.LargeBinaryArray:
         """Return all values, indexed by code, without copying them."""

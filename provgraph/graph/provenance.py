@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from torch_geometric.data import Data
 
 _BATCH_ROWS = 1 << 19
-_NO_TIMES = np.empty(0, np.int64)
 
 
 class ProvenanceGraph:
@@ -151,13 +150,14 @@ class ProvenanceGraph:
         new_rows = pa.array(np.cumsum(touched, dtype=np.int32) - 1, mask=~touched)
         nodes = renumber(self.node_table.filter(touched), ("node", "parent"), new_rows)
         events = renumber(events, NODE_REFERENCES, new_rows)
-        times = _to_frame(events.select(["source", "time"])).astype({"time": "int64"})
-        by_source = {name: group.to_numpy() for name, group in times.groupby("source")["time"]}
+        kept = _to_frame(events.select(["source", "time", "record"])).astype({"time": "int64"})
+        inputs = []
+        for entry in self.ledger.inputs:
+            own = kept[kept["source"] == entry.name]
+            inputs.append(entry.narrowed(own["time"].to_numpy(), own["record"].to_numpy()))
         ledger = replace(
             self.ledger,
-            inputs=[
-                entry.narrowed(by_source.get(entry.name, _NO_TIMES)) for entry in self.ledger.inputs
-            ],
+            inputs=inputs,
             placeholders=int(np.count_nonzero(nodes["placeholder"])),
         )
         return ProvenanceGraph(nodes, ds.dataset(events), ledger)

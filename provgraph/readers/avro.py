@@ -2,7 +2,6 @@
 
 import io
 import json
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ import numpy as np
 from isal import isal_zlib
 
 from provgraph.errors import InputError
-from provgraph.graph.batch import Batch
+from provgraph.graph.batch import Batch, Task, lost
 from provgraph.graph.pool import PADDING, Pool
 from provgraph.readers import avro_decoder as decoder
 from provgraph.readers.avro_decoder import COUNT, END, HEADER, N_DECODED, START, STOPPED_AT
@@ -35,8 +34,6 @@ _HEADER_SCHEMA = {
         {"name": "sync", "type": {"type": "fixed", "name": "Sync", "size": decoder.SYNC_BYTES}},
     ],
 }
-
-Task = Callable[[], Batch]
 
 
 def _inflate(block: memoryview, limit: int) -> bytes:
@@ -88,7 +85,7 @@ def avro_tasks(
                 f"{source.name}: the Avro header is cut off or damaged before byte offset "
                 f"{header.tell()} ({type(error).__name__}: {str(error)[:100]})"
             )
-            yield partial(_lost, source.name, 1, problem)
+            yield partial(lost, source.name, 1, "damaged header", problem)
             return
         check_schema(source.name, container.schema)
         if container.codec not in _CODECS:
@@ -156,12 +153,8 @@ def _block_tasks(
             f"{container.name}: damaged at byte offset {damage_offset}: "
             f"the next {n_bytes} bytes are not a whole Avro block"
         )
-        yield partial(_lost, container.name, n_lost, problem)
+        yield partial(lost, container.name, n_lost, "damaged block", problem)
         n_records += n_lost
-
-
-def _lost(name: str, n_records: int, problem: str) -> Batch:
-    return Batch(name, n_records, skipped=Counter({"damaged block": n_records}), problems=[problem])
 
 
 def _decode(

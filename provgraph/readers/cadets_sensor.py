@@ -1,57 +1,24 @@
 """The CADETS sensor's own JSON, mapped as the official translator maps it to CDM."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
 
 from provgraph.graph import batch
-from provgraph.graph.batch import Batch, Events
+from provgraph.graph.batch import Batch, Events, Task
 from provgraph.graph.pool import NULL
 from provgraph.graph.schema import Kind, type_code, type_mask
+from provgraph.readers.calls import CALL_TYPES
 from provgraph.readers.fields import ID, NUMBER, TEXT, Fields, RawRecords
 from provgraph.readers.json_lines import json_tasks
+from provgraph.readers.keys import first_of
 from provgraph.readers.sources import Source
 from provgraph.readers.usage import USES_SOCKET, object_kinds
 
-_CALLS = {
-    "ACCEPT": "accept accept4",
-    "ADD_OBJECT_ATTRIBUTE": "none cc_conn_init syncache_expand",
-    "BIND": "bind bindat",
-    "CHANGE_PRINCIPAL": "setuid seteuid setreuid setresuid setgid setegid setregid setresgid",
-    "CLOSE": "close closefrom",
-    "CONNECT": "connect connectat",
-    "CREATE_OBJECT": "mkdir mkdirat mkfifo mknod pipe socket socketpair symlink symlinkat",
-    "DUP": "dup dup2",
-    "EXECUTE": "execve fexecve",
-    "EXIT": "exit",
-    "FCNTL": "fcntl",
-    "FORK": "fork vfork pdfork rfork",
-    "LINK": "link linkat",
-    "LOGIN": "setlogin",
-    "LSEEK": "lseek",
-    "MMAP": "mmap",
-    "MODIFY_FILE_ATTRIBUTES": (
-        "chmod fchmod lchmod fchmodat chown fchown lchown fchownat chflags fchflags "
-        "utimes futimes lutimes futimesat"
-    ),
-    "MODIFY_PROCESS": "chdir fchdir umask",
-    "MOUNT": "mount nmount",
-    "MPROTECT": "mprotect",
-    "OPEN": "open openat open_rwtc openat_rwtc posix_openpt",
-    "READ": "read readv pread preadv",
-    "RECVFROM": "recv recvfrom",
-    "RECVMSG": "recvmsg",
-    "RENAME": "rename renameat",
-    "SENDMSG": "sendmsg",
-    "SENDTO": "send sendto",
-    "SIGNAL": "kill",
-    "TRUNCATE": "truncate ftruncate",
-    "UNLINK": "unlink unlinkat rmdir",
-    "WRITE": "write writev pwrite pwritev",
-}
-_TYPES = {call: type_code(name) for name, calls in _CALLS.items() for call in calls.split()}
+_NETWORK_PROBES = ("none", "cc_conn_init", "syncache_expand")
+_TYPES = CALL_TYPES | dict.fromkeys(_NETWORK_PROBES, type_code("ADD_OBJECT_ATTRIBUTE"))
 _CREATED_KINDS = {"aue_pipe": Kind.PIPE, "aue_socket": Kind.SOCKET, "aue_socketpair": Kind.SOCKET}
 _RETURNS_SIZE = type_mask(["READ", "WRITE", "RECVFROM", "RECVMSG", "SENDMSG", "SENDTO"])
 _RETURNS_OBJECT = type_mask(["FORK", "CREATE_OBJECT"])
@@ -82,7 +49,7 @@ def is_sensor_json(head: bytes) -> bool:
     )
 
 
-def read(sources: list[Source]) -> Iterator[Callable[[], Batch]]:
+def read(sources: list[Source]) -> Iterator[Task]:
     for source in sources:
         yield from json_tasks(source, _fields(), _interpret)
 
@@ -91,6 +58,7 @@ def _interpret(raw: RawRecords) -> Batch:
     raw.reject(
         (raw["event"] == NULL) | (raw["time"] == NULL), "expected a record with an event and a time"
     )
+    raw.blank(("upath1", "upath2", "fdpath"), "<unknown>")
     pool, column = raw.pool, raw.select(raw.valid)
     record, time, host, subject = map(column, ("record", "time", "host", "subjprocuuid"))
     call = pool.rewrite(column("event"), lambda probe: probe.strip(":").rpartition(":")[2])
@@ -98,8 +66,7 @@ def _interpret(raw: RawRecords) -> Batch:
 
     target, second, path, path2 = map(column, ("arg_objuuid1", "arg_objuuid2", "upath1", "upath2"))
     returned, returned2 = column("ret_objuuid1"), column("ret_objuuid2")
-    path = np.where(path == NULL, column("fdpath"), path)
-    path[path == pool.add("<unknown>")] = NULL
+    path = first_of(path, column("fdpath"))
 
     is_fork, is_accept, is_rename, is_change = (
         types == type_code(name) for name in ("FORK", "ACCEPT", "RENAME", "MODIFY_PROCESS")

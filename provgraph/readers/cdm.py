@@ -4,12 +4,12 @@ Both containers give the same raw columns; `cdm_rules` gives those their meaning
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
 from provgraph.errors import InputError
-from provgraph.graph.batch import Batch
+from provgraph.graph.batch import Task
 from provgraph.readers import cdm_rules
 from provgraph.readers.avro import MAGIC, avro_tasks
 from provgraph.readers.fields import ID, KEY, NUMBER, RAW_ID, TEXT, Fields
@@ -75,12 +75,12 @@ def is_json(head: bytes) -> bool:
     return re.search(rb'[{,]\s*"datum"\s*:\s*\{', head) is not None
 
 
-def read_avro(sources: list[Source]) -> Iterator[Callable[[], Batch]]:
+def read_avro(sources: list[Source]) -> Iterator[Task]:
     for source in sources:
         yield from avro_tasks(source, cdm_fields(), cdm_rules.interpret, _check_schema)
 
 
-def read_json(sources: list[Source]) -> Iterator[Callable[[], Batch]]:
+def read_json(sources: list[Source]) -> Iterator[Task]:
     for source in sources:
         if stated := re.search(rb'"CDMVersion"\s*:\s*"?(\d+)', source.head):
             _check_version(source.name, int(stated[1]))

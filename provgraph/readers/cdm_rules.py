@@ -11,6 +11,7 @@ from provgraph.graph.batch import Batch, Events
 from provgraph.graph.pool import NULL, Pool, factorize
 from provgraph.graph.schema import EVENT_TYPES, INBOUND, Kind, type_code, type_mask
 from provgraph.readers.fields import RawRecords
+from provgraph.readers.keys import base_name, first_of
 from provgraph.readers.usage import USES_SOCKET, object_kinds
 
 _EVENT, _UNUSED, _NO_RECORD = -2, -3, -4
@@ -45,9 +46,9 @@ Column = Callable[[str], np.ndarray]
 def interpret(raw: RawRecords) -> Batch:
     """Return the declarations and events of decoded CDM records."""
     pool = raw.pool
-    _blank(raw, ("host", "subject", "object", "object2"), bytes(16))
-    _blank(raw, ("path", "path2", "partial_path"), "<unknown>")
-    _blank(raw, ("command_line", "image"), "N/A")
+    raw.blank(("host", "subject", "object", "object2"), bytes(16))
+    raw.blank(("path", "path2", "partial_path"), "<unknown>")
+    raw.blank(("command_line", "image"), "N/A")
     raw["host"][:] = _id_text(pool, raw["host"])
 
     kinds = pool.lookup(raw["record_type"], _record_kind, _NO_RECORD, np.int8)
@@ -62,9 +63,11 @@ def interpret(raw: RawRecords) -> Batch:
     )
     raw["uuid"][lacks_uuid] = 0
     raw.skip(is_entity & ((first_half | second_half) == 0), "entity with the zero UUID")
-    for code in set(raw["record_type"][(kinds == _UNUSED) & raw.valid].tolist()):
-        name = pool.text(code).rpartition(".")[2]
-        raw.skip(raw["record_type"] == code, f"{name} record (no entity or event)")
+    raw.skip_by(
+        kinds == _UNUSED,
+        raw["record_type"],
+        lambda code: f"{raw.text(code).rpartition('.')[2]} record (no entity or event)",
+    )
 
     is_entity &= raw.valid
     return raw.batch(
@@ -87,7 +90,7 @@ def _entities(pool: Pool, column: Column, kinds: np.ndarray) -> np.ndarray:
     name = np.where(is_label, column("name"), column("path"))
     for field, to_name in (
         ("process_name", str),
-        ("image", _base_name),
+        ("image", base_name),
         ("command_line", _program),
     ):
         unnamed = is_process & (name == NULL)
@@ -132,8 +135,7 @@ def _events(pool: Pool, column: Column) -> Events:
     call[unlisted & (call == NULL)] = stated_type[unlisted & (call == NULL)]
     types[unlisted] = type_code("OTHER")
 
-    path, partial_path = column("path"), column("partial_path")
-    path = np.where(path == NULL, partial_path, path)
+    path = first_of(column("path"), column("partial_path"))
     program, command_line = column("program"), column("command_line")
     if ((image := column("image")) != NULL).any():
         is_windows = pool.lookup(column("producer"), lambda name: "WINDOWS" in name, False, bool)
@@ -197,20 +199,14 @@ def _apply_image(
 ) -> None:
     """FiveDirections names the program started, or else the acting one, in `ImageFileName`."""
     acts = (image != NULL) & ~starts_program
-    program[acts] = pool.rewrite(image[acts], _base_name)
+    program[acts] = pool.rewrite(image[acts], base_name)
     for row in np.flatnonzero((image != NULL) & starts_program):
         if path[row] == NULL:
             path[row] = image[row]
         if command_line[row] != NULL:
-            name, line = pool.text(image[row]), pool.text(command_line[row])
+            name, line = pool.texts(np.array([image[row], command_line[row]]))
             if _stem(name) != _stem(_program(line) or ""):  # It holds only the arguments.
                 command_line[row] = pool.add(f"{name} {line}")
-
-
-def _blank(raw: RawRecords, names: tuple[str, ...], placeholder: str | bytes) -> None:
-    code = raw.pool.add(placeholder)
-    for name in names:
-        np.putmask(raw[name], raw[name] == code, NULL)
 
 
 def _id_text(pool: Pool, codes: np.ndarray) -> np.ndarray:
@@ -242,12 +238,8 @@ def _is_trace(producer: str) -> bool:
     return producer.startswith("SOURCE_LINUX_") and producer.endswith("_TRACE")
 
 
-def _base_name(path: str) -> str | None:
-    return re.split(r"[/\\]", path)[-1] or None
-
-
 def _stem(path: str) -> str:
-    return (_base_name(path) or "").casefold().removesuffix(".exe")
+    return (base_name(path) or "").casefold().removesuffix(".exe")
 
 
 def _program(command_line: str) -> str | None:
@@ -257,4 +249,4 @@ def _program(command_line: str) -> str | None:
     ('app.exe', 'com.android.email')
     """
     first = _FIRST_ARGUMENT.match(command_line)
-    return _base_name(first[first.lastindex or 0]) if first else None
+    return base_name(first[first.lastindex or 0]) if first else None

@@ -122,6 +122,15 @@ class RawRecords:
             return self._numbers[slot : slot + 2].T
         return self._numbers[slot] if kind == NUMBER else self._codes[slot]
 
+    def text(self, code: int) -> str:
+        return self.pool.texts(np.array([code]))[0]
+
+    def blank(self, names: Iterable[str], stand_in: str | bytes) -> None:
+        """Make null what a producer writes in the named columns when it has no value."""
+        code = self.pool.add(stand_in)
+        for name in names:
+            np.putmask(self[name], self[name] == code, NULL)
+
     def select(self, mask: np.ndarray) -> Callable[[str], np.ndarray]:
         """Return a function from a column's name, or "record", to a copy of its rows in `mask`."""
         rows = np.flatnonzero(mask)
@@ -139,6 +148,11 @@ class RawRecords:
             self.skipped[reason] += len(rows)
             self.valid[rows] = False
         return rows
+
+    def skip_by(self, mask: np.ndarray, values: np.ndarray, reason: Callable[[int], str]) -> None:
+        """Like `skip`, with a reason for each of the records' `values`."""
+        for value in np.unique(values[mask & self.valid]).tolist():
+            self.skip(mask & (values == value), reason(value))
 
     def reject(self, mask: np.ndarray, cause: str) -> None:
         """Report the valid records under `mask` as invalid."""

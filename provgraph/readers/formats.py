@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from provgraph.graph.batch import Batch
+from provgraph.graph.batch import Task
 from provgraph.readers import cadets_sensor, cdm
+from provgraph.readers.auditd import log as auditd
 from provgraph.readers.sources import Source
+from provgraph.readers.sysmon import containers as sysmon
 
 
 class Format(NamedTuple):
@@ -16,13 +18,17 @@ class Format(NamedTuple):
 
     name: str
     recognises: Callable[[bytes], bool]
-    read: Callable[[list[Source]], Iterator[Callable[[], Batch]]]
+    read: Callable[[list[Source]], Iterator[Task]]
 
 
 FORMATS = (
     Format("CDM Avro", cdm.is_avro, cdm.read_avro),
+    Format("Sysmon evtx", sysmon.is_evtx, sysmon.read_evtx),
+    Format("Sysmon XML", sysmon.is_xml, sysmon.read_xml),
+    Format("auditd", auditd.is_audit_log, auditd.read),
     Format("CDM JSON", cdm.is_json, cdm.read_json),
     Format("CADETS sensor JSON", cadets_sensor.is_sensor_json, cadets_sensor.read),
+    Format("Sysmon JSON", sysmon.is_json, sysmon.read_json),
 )
 
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from provgraph.graph.batch import Batch
+from provgraph.graph.batch import Batch, Task
 from provgraph.graph.pool import Pool
 from provgraph.readers import json_scanner
 from provgraph.readers.fields import Fields, RawRecords
@@ -15,7 +15,7 @@ from provgraph.readers.sources import Source
 
 def json_tasks(
     source: Source, fields: Fields, interpret: Callable[[RawRecords], Batch]
-) -> Iterator[Callable[[], Batch]]:
+) -> Iterator[Task]:
     """Yield the pieces of work that decode a source and give its records their meaning."""
     for lines in line_runs(source):
         yield partial(lambda lines: interpret(decode_lines(lines, fields)), lines)

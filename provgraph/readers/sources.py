@@ -24,6 +24,7 @@ HEAD_BYTES = 1 << 16
 CHUNK_BYTES = 1 << 22
 
 _COMPRESSION_SUFFIX = re.compile(r"\.(gz|xz|bz2|zst)$", re.IGNORECASE)
+_WORKBOOKS = (".xlsx", ".xlsm", ".ods")  # These are zips too.
 _DAMAGE = (
     EOFError,
     OSError,
@@ -94,6 +95,11 @@ class Chunks:
         buffer[length : length + PADDING] = 0
         return buffer, length
 
+    def read_bytes(self, size: int) -> bytes:
+        """Return the next `size` bytes, or fewer at the end."""
+        buffer, length = self.read(size=size)
+        return buffer[:length].tobytes()
+
 
 class _Metered(io.RawIOBase):
     """Reports progress, and hides the file's name so that xopen goes by content alone."""
@@ -124,7 +130,7 @@ def open_sources(paths: Iterable[Path]) -> Iterator[list[Source]]:
         for path, named in _files(paths):
             source = Source(str(path), named, path.stat().st_size, partial(path.open, "rb"))
             _read_head(source)
-            if source.head.startswith(b"PK\x03\x04"):
+            if source.head.startswith(b"PK\x03\x04") and path.suffix.lower() not in _WORKBOOKS:
                 sources += _zip_members(source, archives)
             elif source.head[257:262] == b"ustar":
                 sources += _tar_members(source, archives)
@@ -169,8 +175,7 @@ def _files(paths: Iterable[Path]) -> list[tuple[Path, bool]]:
 
 def _read_head(source: Source) -> Source:
     with source.chunks() as chunks:
-        buffer, length = chunks.read(size=HEAD_BYTES)
-    source.head = buffer[:length].tobytes()
+        source.head = chunks.read_bytes(HEAD_BYTES)
     return source
 
 

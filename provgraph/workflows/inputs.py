@@ -1,4 +1,4 @@
-"""The inputs of a command, which are logs, a store or view tables, and their digests."""
+"""The inputs of a command (logs, a store or view tables) and their digests."""
 
 import hashlib
 from collections.abc import Sequence
@@ -9,8 +9,10 @@ from provgraph.errors import InputError
 from provgraph.features.view_files import read_views, view_paths
 from provgraph.features.views import Views
 from provgraph.graph.provenance import ProvenanceGraph
+from provgraph.readers.event_table import is_event_table
 from provgraph.readers.trace import read_trace
 from provgraph.tables import is_table
+from provgraph.tables.names import column_names
 
 Data = ProvenanceGraph | Views
 
@@ -45,4 +47,4 @@ def describe_files(files: Sequence[Path]) -> list[dict[str, Any]]:
 def _holds_views(path: Path) -> bool:
     if path.is_dir():
         return any(any(path.glob(f"{view.stem}.*")) for view in view_paths(path))
-    return is_table(path)
+    return is_table(path) and not is_event_table(column_names(path))

@@ -1,0 +1,99 @@
+"""Audit log files: their order, their hosts, and the batches made from them."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+
+from provgraph.graph.batch import Batch, Task
+from provgraph.readers.auditd.records import HEADER, WINDOW, Account, Call, Grouper
+from provgraph.readers.auditd.rules import Translator
+from provgraph.readers.lines import line_runs
+from provgraph.readers.rows import Row, from_rows
+from provgraph.readers.sources import Source
+
+_ROTATION_SUFFIX = re.compile(r"([.-]\d[\d-]*)?(\.(gz|xz|bz2|zst))?$")
+_FIRST_RECORD = re.compile(rb"(?m)^(\xef\xbb\xbf)?(node=\S+ )?type=\S+ msg=audit\(")
+
+
+def is_audit_log(head: bytes) -> bool:
+    return _FIRST_RECORD.search(head) is not None
+
+
+def read(sources: list[Source]) -> Iterator[Task]:
+    """Read each rotated set from its oldest file, carrying calls and processes across files."""
+    hosts = _default_hosts(sources)
+    reader = _Reader()
+    # A higher number is an older file, but its first record says so more surely.
+    for source in sorted(reversed(sources), key=_first_record):
+        for lines in line_runs(source):
+            reader.grouper.add(lines, hosts[source.name], reader.accounts[source.name])
+            yield from reader.drain(leave=WINDOW)
+    yield from reader.drain(leave=0)
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.grouper = Grouper()
+        self.accounts: dict[str, Account] = defaultdict(Account)
+        self._translator = Translator(self.grouper.forks)
+        self._source = ""
+
+    def drain(self, leave: int) -> Iterator[Task]:
+        for call in self.grouper.finished(leave):
+            if call.name is None:
+                self._skip(call)
+                continue
+            if not call.done and (fork := self._translator.early_fork(call)):
+                yield from self._translate(fork, has_child=True)
+                # The fork's line lies ahead, and rows within a batch must be in order.
+                yield from self._rows()
+            if not call.done:
+                yield from self._translate(call)
+        yield from self._rows()
+        for name, account in self.accounts.items():
+            yield partial(
+                Batch, name, account.records, skipped=account.skipped, problems=account.problems
+            )
+        self.accounts.clear()
+
+    def _translate(self, call: Call, has_child: bool = False) -> Iterator[Task]:
+        if call.source != self._source:
+            yield from self._rows()
+            self._source = call.source
+        try:
+            self._translator.translate(call, has_child)
+        except ValueError as error:
+            n_records = 1 + sum(map(len, call.others.values()))
+            cause = f"a value in the records of this call is malformed ({error})"
+            self.accounts[call.source].reject(f"{call.source}: line {call.line}", cause, n_records)
+
+    def _skip(self, call: Call) -> None:
+        if b"SYSTEM_BOOT" in call.others:
+            self._translator.reboot(call.host)
+        for record_type, records in call.others.items():
+            reason = f"{record_type.decode(errors='replace')} record (no system call)"
+            self.accounts[call.source].skipped[reason] += len(records)
+
+    def _rows(self) -> Iterator[Task]:
+        translator = self._translator
+        if translator.events:
+            yield partial(_batch, self._source, translator.entities, translator.events)
+            translator.entities, translator.events = [], []
+
+
+def _batch(source: str, entities: list[Row], events: list[Row]) -> Batch:
+    return Batch(source, 0, *from_rows(entities, events), implied_nodes=True)
+
+
+def _first_record(source: Source) -> tuple[float, int]:
+    first = HEADER.search(source.head)
+    return (float(first[3]), int(first[4][:20])) if first else (0, 0)
+
+
+def _default_hosts(sources: list[Source]) -> dict[str, str]:
+    """Name the host of lines without `node=`: each rotated set is taken to be another host's."""
+    sets = {s.name: os.path.abspath(_ROTATION_SUFFIX.sub("", s.name, 1)) for s in sources}  # noqa: PTH100
+    shared = os.path.commonpath(sets.values())
+    return {name: path[len(shared) :].lstrip(os.sep) for name, path in sets.items()}

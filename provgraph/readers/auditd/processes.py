@@ -1,0 +1,85 @@
+"""Who is who in an audit log, which knows processes only by pid and objects by path or number."""
+
+import posixpath
+import re
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+from provgraph.graph.ids import derived_id
+from provgraph.graph.schema import Kind
+from provgraph.readers.auditd.records import Call, decoded
+
+AT_FDCWD = -100
+
+_OWN_DESCRIPTOR = re.compile(rb"/(?:proc/self|dev)/fd/(\d{1,9})")
+
+
+class Object(NamedTuple):
+    id: bytes
+    kind: Kind
+    path: bytes | None = None
+
+
+@dataclass(slots=True)
+class Process:
+    """One life of a pid. `exe` is None for a parent that has made no call yet."""
+
+    id: bytes
+    pid: int
+    ppid: int | None
+    last_seen: bytes
+    exe: bytes | None = None
+    exited: bool = False
+    descriptors: dict[int, Object] = field(default_factory=dict)
+    # What clone3 returned: its flags are not logged, so these may be threads or children.
+    possible_children: set[int] = field(default_factory=set)
+
+    def descriptor(self, call: Call, number: int, kind: Kind = Kind.UNKNOWN) -> Object | None:
+        """Return the object behind a descriptor, even one that was opened before the log began."""
+        if number >= 0 and number not in self.descriptors:
+            self.descriptors[number] = new_object(call, kind, f"fd {number}")
+        return self.descriptors.get(number)
+
+    def file(self, call: Call, name: bytes, directory: int = AT_FDCWD) -> Object:
+        """Return the file at a path as the process gave it, perhaps relative to a descriptor."""
+        if (own := _OWN_DESCRIPTOR.fullmatch(name)) and int(own[1]) in self.descriptors:
+            return self.descriptors[int(own[1])]
+        if not name.startswith(b"/"):
+            if directory == AT_FDCWD:
+                base = decoded(call.value(b"CWD", b"cwd"))
+            else:
+                base = self.descriptors[directory].path if directory in self.descriptors else None
+            if base is None:
+                key = f"{self.id.hex()} {directory} {name!r}"
+                return Object(derived_id(call.host, Kind.FILE, key), Kind.FILE, name)
+            name = posixpath.join(base, name)
+        return at_path(call.host, Kind.FILE, name)
+
+    def is_gone_by(self, call: Call) -> bool:
+        """Tell whether a call under this pid must come from a later process."""
+        if self.exited:
+            return call.stamp > self.last_seen or call.ppid != self.ppid
+        if self.ppid in (None, call.ppid) or call.ppid == 1:
+            return False
+        # An orphan may be adopted by another process than init, but it stays the same program.
+        return call.exe != self.exe or call.name in ("execve", "execveat")
+
+
+def new_object(call: Call, kind: Kind, what: str = "") -> Object:
+    """Return an object without a name, which this call is the first to show."""
+    key = f"{what} {call.stamp.decode()}:{call.serial.decode()}"
+    return Object(derived_id(call.host, kind, key), kind)
+
+
+def new_process(call: Call, pid: int, parent: Process | None) -> Process:
+    """Return a process that this call is the first to show."""
+    identifier = new_object(call, Kind.PROCESS, f"pid {pid}").id
+    return Process(identifier, pid, parent.pid if parent else None, call.stamp)
+
+
+@lru_cache(maxsize=1 << 16)
+def at_path(host: str, kind: Kind, path: bytes) -> Object:
+    """Return the file or Unix socket at a path."""
+    path = posixpath.normpath(b"/" + path.lstrip(b"/")) if path.startswith(b"/") else path
+    return Object(derived_id(host, kind, path.decode(errors="backslashreplace")), kind, path)

@@ -1,0 +1,1 @@
+"""Sysmon events, as JSON lines, .evtx or XML. The last two are turned into the first."""
