@@ -1,0 +1,189 @@
+"""What chosen processes did, with repeats collapsed, gathered by scanning the events."""
+
+from collections.abc import Iterable
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from provgraph.graph import chains
+from provgraph.graph.linking import STARTS_PROCESS
+from provgraph.graph.provenance import ProvenanceGraph
+from provgraph.graph.schema import KINDS, Kind, type_mask
+
+
+class Action(IntEnum):
+    """What a step means to an investigator, whichever call the system used for it."""
+
+    START = 0
+    TAMPER = 1  # Acting on another process.
+    RUN = 2
+    ACCEPT = 3
+    CONNECT = 4
+    SEND = 5
+    RECEIVE = 6
+    WRITE = 7
+    ALTER = 8
+    SELF = 9  # Acting on no other node, as in a change of user.
+    READ = 10
+    LOAD = 11
+    MINOR = 12
+
+
+NETWORK = (Action.ACCEPT, Action.CONNECT, Action.SEND, Action.RECEIVE)
+
+
+class Step(NamedTuple):
+    """All events of one type between a process and another node, which is -1 if there is none.
+
+    `event` is the first of them, or -1 for a start that the log implies but does not record.
+    """
+
+    first: int
+    event: int
+    last: int
+    process: int
+    other: int
+    action: int
+    code: int
+    inbound: bool
+    repeats: int
+    size: int
+
+
+_STEP = np.dtype([(name, bool if name == "inbound" else np.int64) for name in Step._fields])
+_KEYS = ["subject", "code", "inbound", "object", "object2"]
+_WRITES = type_mask(["WRITE", "CREATE_OBJECT", "RENAME", "LINK", "UPDATE"])
+_ALTERS = type_mask(["UNLINK", "TRUNCATE", "MODIFY_FILE_ATTRIBUTES"])
+_LOADS = type_mask(["LOADLIBRARY", "MMAP", "INIT_MODULE", "FINIT_MODULE"])
+_ON_SELF = type_mask(["CHANGE_PRINCIPAL", "MPROTECT", "LOGCLEAR", "SERVICEINSTALL", "STARTSERVICE"])
+_ENDS_AT_SECOND = type_mask(["ACCEPT", "RENAME", "LINK"])
+_EXECUTE, _ACCEPT, _CONNECT, _CREATE, _SIGNAL = (
+    type_mask([name]) for name in ("EXECUTE", "ACCEPT", "CONNECT", "CREATE_OBJECT", "SIGNAL")
+)
+
+
+class Activity:
+    """The steps of the nodes loaded so far, and every write to a file by any process.
+
+    `uses` counts the events that have each node as their object.
+    """
+
+    def __init__(self, graph: ProvenanceGraph) -> None:
+        self.graph = graph
+        kinds = pc.index_in(graph.node_table["kind"], pa.array(KINDS)).to_numpy()
+        self.kinds = np.append(kinds, Kind.UNKNOWN).astype(np.int8)
+        self.uses = np.zeros(graph.n_nodes + 1, np.int64)
+        self._loaded = np.zeros(graph.n_nodes + 1, bool)
+        self._wanted_events = pd.Index([], np.int64)
+        self._cited: dict[int, Step] = {}
+        self._index(np.empty(0, _STEP))
+
+    def cite(self, events: Iterable[int]) -> None:
+        """Name, before the first `load`, the events that a detector gave as evidence."""
+        self._wanted_events = pd.Index(sorted(set(events)), np.int64)
+
+    def load(self, nodes: Iterable[int]) -> bool:
+        """Scan for the steps of those `nodes` that are new, and tell whether there were any."""
+        new = np.zeros_like(self._loaded)
+        new[np.fromiter(nodes, np.int64)] = True
+        new &= ~self._loaded
+        if not new.any():
+            return False
+        is_first = not self._loaded.any()
+
+        def select(events: pd.DataFrame) -> pd.DataFrame:
+            code, target = events["code"].to_numpy(), events["object"].to_numpy()
+            wanted = chains.touching(events, new) & chains.CARRIES_DATA[code]
+            if is_first:
+                wanted |= _WRITES[code] & (self.kinds[target] == Kind.FILE)
+                self._note(events)
+            return events.loc[wanted & (events["subject"].to_numpy() >= 0)]
+
+        found = self._steps(chains.collapse(map(select, chains.scan(self.graph)), _KEYS))
+        self._index(np.concatenate([self._by_process, found]))
+        self._loaded |= new
+        return True
+
+    def by(self, process: int, *actions: Action) -> np.ndarray:
+        """Return what a process did, in order of time, as records with the fields of `Step`."""
+        start, stop = self._processes.searchsorted([process, process + 1])
+        return _only(self._by_process[start:stop], actions)
+
+    def on(self, node: int, *actions: Action) -> np.ndarray:
+        """Return what was done to a node, in order of time."""
+        start, stop = self._others.searchsorted([node, node + 1])
+        return _only(self._by_process[self._other_order[start:stop]], actions)
+
+    def cited(self, event: int) -> Step | None:
+        """Return the step that holds a cited event."""
+        single = self._cited.get(event)
+        if single is None:
+            return None
+        steps = self.by(single.process)
+        same = listed(steps[(steps["other"] == single.other) & (steps["code"] == single.code)])
+        return same[0] if same else single
+
+    def rarest(self, steps: np.ndarray, count: int) -> list[Step]:
+        """Return the steps on the nodes that others use least."""
+        by_others = self.uses[steps["other"]] - steps["repeats"]
+        return listed(steps[np.argsort(by_others, kind="stable")[:count]])
+
+    def _note(self, events: pd.DataFrame) -> None:
+        used = events["object"].to_numpy()[chains.CARRIES_DATA[events["code"].to_numpy()]]
+        self.uses += np.bincount(used[used >= 0], minlength=len(self.uses))
+        cited = events.loc[events.index.intersection(self._wanted_events)]
+        for step in listed(self._steps(cited[cited["subject"] >= 0])):
+            self._cited[step.event] = step
+
+    def _steps(self, table: pd.DataFrame) -> np.ndarray:
+        steps = np.empty(len(table), _STEP)
+        for name in ("first", "event", "last", "code", "inbound", "size"):
+            steps[name] = table[name]
+        steps["process"], steps["repeats"] = table["subject"], table["count"]
+        code, second = steps["code"], table["object2"].to_numpy()
+        other = np.where(_ENDS_AT_SECOND[code] & (second >= 0), second, table["object"])
+        steps["other"] = np.where(other == steps["process"], -1, other)
+        kind = self.kinds[steps["other"]]
+        is_process, is_socket = kind == Kind.PROCESS, kind == Kind.SOCKET
+        rules = {
+            Action.START: is_process & STARTS_PROCESS[code],
+            Action.SELF: _ON_SELF[code],
+            Action.MINOR: (steps["other"] < 0) | _SIGNAL[code] | (is_socket & _CREATE[code]),
+            Action.TAMPER: is_process,
+            Action.RUN: _EXECUTE[code],
+            Action.ACCEPT: _ACCEPT[code],
+            Action.CONNECT: _CONNECT[code],
+            Action.RECEIVE: is_socket & steps["inbound"],
+            Action.SEND: is_socket,
+            Action.LOAD: _LOADS[code],
+            Action.WRITE: _WRITES[code],
+            Action.ALTER: _ALTERS[code],
+            Action.READ: steps["inbound"],
+        }
+        steps["action"] = np.select(list(rules.values()), list(rules), Action.MINOR)
+        return steps
+
+    def _index(self, steps: np.ndarray) -> None:
+        # Two scans find the same step when each loads one of its ends.
+        steps = steps[np.unique(steps["event"], return_index=True)[1]]
+        self._by_process = steps[np.lexsort([steps["first"], steps["process"]])]
+        self._processes = self._by_process["process"].copy()
+        self._other_order = np.lexsort([self._by_process[name] for name in ("first", "other")])
+        self._others = self._by_process["other"][self._other_order]
+
+
+def listed(steps: np.ndarray) -> list[Step]:
+    """Return records of steps as tuples."""
+    return [Step(*values) for values in steps.tolist()]
+
+
+def _only(steps: np.ndarray, actions: tuple[Action, ...]) -> np.ndarray:
+    if not actions:
+        return steps
+    wanted = np.zeros(len(Action), bool)
+    wanted[list(actions)] = True
+    return steps[wanted[steps["action"]]]

@@ -1,0 +1,81 @@
+"""Which processes are alerts, and which alerts belong together."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy.cluster.hierarchy import DisjointSet
+
+from provgraph.explain.activity import NETWORK, Action
+from provgraph.explain.causes import Causes
+
+_MAX_ALERTS, _MIN_ALERTS = 50, 10
+_LEAST_RISE = 0.3
+_MAX_SOCKETS = 100
+
+
+def count_alerts(scores: np.ndarray) -> int:
+    """Return how many of some descending scores stand out, whatever their scale.
+
+    >>> count_alerts(np.array([9.0, 8.0, 1.0, 1.0, 1.0]))
+    2
+    """
+    scores = scores[np.isfinite(scores)]
+    if not len(scores):
+        return 0
+    rise = scores[:_MAX_ALERTS] - scores[len(scores) // 2]
+    high = np.count_nonzero(rise >= _LEAST_RISE * rise[0])
+    return int(min(max(high, _MIN_ALERTS), np.count_nonzero(rise > 0)))
+
+
+def group_alerts(causes: Causes, alerts: list[int]) -> list[list[int]]:
+    """Return the groups of `alerts`, each in their order, which is that of the ranking."""
+    groups = DisjointSet(alerts)
+    shared: dict[int, list[int]] = defaultdict(list)
+    for alert in alerts:
+        for process in causes.paths[alert].processes:
+            shared[process].append(alert)
+
+    for process, members in shared.items():
+        if causes.is_hub(process):
+            if process not in causes.alerts:
+                continue
+            # A flagged hub that mostly does other work joins only its strongest alert.
+            children = causes.children(process)
+            if 2 * np.isin(children, list(shared)).sum() < len(children):
+                members = [process, *[alert for alert in members if alert != process][:1]]
+        for alert in members[1:]:
+            groups.merge(members[0], alert)
+
+    for members in _sharing_a_peer(causes, alerts):
+        for alert in members[1:]:
+            groups.merge(members[0], alert)
+
+    found: dict[Hashable, list[int]] = defaultdict(list)
+    for alert in alerts:
+        found[groups[alert]].append(alert)
+    return list(found.values())
+
+
+def _sharing_a_peer(causes: Causes, alerts: list[int]) -> list[list[int]]:
+    """Return sets of alerts that have a remote address in common, and mostly to themselves."""
+    uses: list[tuple[int, int]] = []
+    for alert in alerts:
+        uses += [(alert, step.other) for step in causes.paths[alert].triggers]
+        if not causes.is_hub(alert):
+            steps = causes.activity.by(alert, *NETWORK)
+            sockets = steps["other"][steps["action"] != Action.ACCEPT][:_MAX_SOCKETS]
+            uses += [(alert, socket) for socket in sockets.tolist()]
+    table = pd.DataFrame(uses, columns=["alert", "socket"], dtype=np.int64)
+    column = causes.activity.graph.node_table["remote_address"]
+    table["address"] = column.take(table["socket"].to_numpy()).to_pandas()
+    addresses = pa.array(table["address"].dropna().unique(), pa.string())
+    totals = column.filter(pc.is_in(column, addresses)).to_pandas().value_counts()
+    return [
+        group["alert"].tolist()
+        for address, group in table.groupby("address")
+        if 2 * group["socket"].nunique() >= totals[address]
+    ]

@@ -1,0 +1,235 @@
+"""Incidents: related alerts with their entry point, a small graph and a timeline."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from provgraph.explain.activity import Action, Activity, Step
+from provgraph.explain.causes import Causes
+from provgraph.explain.facts import Facts, utc
+from provgraph.explain.grouping import count_alerts, group_alerts
+from provgraph.explain.selection import Selection
+from provgraph.explain.wording import step_verb, timeline
+from provgraph.graph.provenance import ProvenanceGraph
+from provgraph.graph.schema import EVENT_TYPES, Kind
+from provgraph.graph.stages import STAGES
+
+MAX_INCIDENTS = 10
+
+_MAX_ENTRIES = 200
+_MAX_IDS = 50
+_CITED_EACH = 4
+
+
+@dataclass(frozen=True)
+class Incident:
+    """One group of related alerts, in values that are ready for JSON. Times are in UTC.
+
+    Attributes
+    ----------
+    alerts
+        The ids of its alerts, the highest ranked first.
+    entry
+        Where it began: the `node` of its graph, a `time` and a `text`.
+    nodes, edges
+        Its graph, directed along the flow of information. A node stands for `count` like nodes.
+    timeline
+        Its steps in order of time, each with `stages` and the `file` and `record` of its event.
+    omitted_alerts, omitted_steps
+        How many alerts did not fit in the graph, and how many of its steps not in the timeline.
+    """
+
+    number: int
+    title: str
+    start: str | None
+    end: str | None
+    stages: list[str]
+    alerts: list[str]
+    entry: dict[str, Any]
+    nodes: list[dict[str, Any]]
+    edges: list[dict[str, Any]]
+    timeline: list[dict[str, Any]]
+    omitted_alerts: int
+    omitted_steps: int
+
+
+def find_incidents(
+    graph: ProvenanceGraph,
+    ranking: pd.DataFrame,
+    reasons: pd.DataFrame | None = None,
+    *,
+    around: int | None = None,
+) -> list[Incident]:
+    """Group the top of a ranking into incidents, the strongest first.
+
+    Parameters
+    ----------
+    ranking
+        `rank`, `id` and `score`, as `provgraph.rank` gives them. Only processes are alerts.
+    reasons
+        The detector's reasons; the events that they cite are shown.
+    around
+        The row of a process. Only its incident is returned; if it has none, one is made for it
+        and numbered 0.
+    """
+    ranks = pd.Series(ranking["rank"].to_numpy(), node_rows(graph, ranking["id"]))
+    activity, facts = Activity(graph), Facts(graph)
+    is_process = activity.kinds[ranks.index] == Kind.PROCESS
+    n_alerts = count_alerts(ranking["score"].to_numpy(float)[is_process])
+    alerts = ranks.index[is_process][:n_alerts].tolist()
+    wanted = alerts if around is None or around in alerts else [*alerts, around]
+    if not wanted:
+        return []
+    cited = _cited_events(reasons, wanted)
+    activity.cite(event for events in cited.values() for event in events)
+    causes = Causes(activity, facts, wanted)
+
+    # Each alert weighs the inverse of its place, so a few at the top outweigh many lower down.
+    weights = {alert: 1 / place for place, alert in enumerate(alerts, 1)}
+    groups = sorted(group_alerts(causes, alerts), key=lambda rows: -sum(map(weights.get, rows)))
+    numbered = list(enumerate(groups[:MAX_INCIDENTS], 1))
+    if around is not None:
+        numbered = [(number, rows) for number, rows in numbered if around in rows]
+        numbered = numbered or [(0, [around])]
+    selections = [Selection(causes, rows, cited) for _, rows in numbered]
+    facts.fetch_events(step.event for selection in selections for step in selection.steps)
+    return [
+        _incident(number, rows, selection, ranks)
+        for (number, rows), selection in zip(numbered, selections, strict=True)
+    ]
+
+
+def node_rows(graph: ProvenanceGraph, ids: Sequence[str] | pd.Series) -> np.ndarray:
+    """Return the rows of nodes whose ids are spelled as the graph spells them."""
+    wanted = pa.array(ids).cast(pa.string())
+    return pc.index_in(wanted, graph.node_table["id"]).to_numpy(zero_copy_only=False)
+
+
+def _cited_events(reasons: pd.DataFrame | None, rows: list[int]) -> dict[int, list[int]]:
+    if reasons is None:
+        return {}
+    reasons = reasons[reasons["node"].isin(rows) & (reasons["event"] >= 0)]
+    return {row: events.tolist()[:_CITED_EACH] for row, events in reasons.groupby("node")["event"]}
+
+
+def _incident(number: int, alerts: list[int], selection: Selection, ranks: pd.Series) -> Incident:
+    facts, steps = selection.facts, sorted(selection.steps)
+    nodes = {key: _node(facts, key, rows, alerts, ranks) for key, rows in selection.drawn.items()}
+    entries = timeline(facts, steps)
+    entry_row, entry_time, text, line = _entry_point(selection, alerts)
+    entry = nodes[selection.key(entry_row)]
+    names = [entry["label"], *(facts.name(row) for row in line if row != entry_row)]
+    return Incident(
+        number=number,
+        title=" → ".join(name for i, name in enumerate(names) if names[i - 1 : i] != [name]),
+        start=entries[0]["time"] if entries else None,
+        end=max((each["until"] for each in entries), default=None),
+        stages=[stage for stage in STAGES if any(stage in each["stages"] for each in entries)],
+        alerts=[facts.node(row)["id"] for row in alerts],
+        entry={"node": entry["id"], "time": utc(entry_time), "text": text},
+        nodes=list(nodes.values()),
+        edges=_edges(selection, steps, nodes),
+        timeline=entries[:_MAX_ENTRIES],
+        omitted_alerts=selection.omitted,
+        omitted_steps=max(0, len(entries) - _MAX_ENTRIES),
+    )
+
+
+def _node(
+    facts: Facts, key: Any, rows: list[int], alerts: list[int], ranks: pd.Series
+) -> dict[str, Any]:
+    best = min(rows, key=lambda row: ranks.get(row, np.inf))
+    node, label = facts.node(best), facts.name(best)
+    if key[0] == "peer" and key[2] is None:
+        label = node["remote_address"]
+    elif any(facts.name(row) != label for row in rows):
+        label = key[-1]
+    return {
+        "id": node["id"],
+        "ids": [facts.node(row)["id"] for row in rows[:_MAX_IDS]],
+        "count": len(rows),
+        "kind": "socket" if key[0] == "peer" else node["kind"],
+        "label": label,
+        "host": node["host"],
+        "pid": node["pid"],
+        "user": facts.user(best) if node["kind"] == "process" else None,
+        "command_line": node["command_line"],
+        "rank": int(ranks[best]) if best in ranks.index else None,
+        "alert": best in alerts,
+    }
+
+
+def _edges(
+    selection: Selection, steps: list[Step], nodes: dict[Hashable, dict[str, Any]]
+) -> list[dict[str, Any]]:
+    together: dict[tuple[str, ...], list[Step]] = {}
+    for step in steps:
+        if step.other >= 0:
+            ends = tuple(nodes[selection.key(row)]["id"] for row in (step.process, step.other))
+            together.setdefault(ends[::-1] if step.inbound else ends, []).append(step)
+    return [
+        {
+            "source": source,
+            "target": target,
+            "label": ", ".join(dict.fromkeys(map(step_verb, group))),
+            "types": sorted({EVENT_TYPES[step.code] for step in group}),
+            "starts": any(step.action == Action.START for step in group),
+            "events": sum(step.repeats for step in group if step.event >= 0),
+            "first": utc(group[0].first),
+            "last": utc(max(step.last for step in group)),
+        }
+        for (source, target), group in together.items()
+        if source != target
+    ]
+
+
+def _entry_point(selection: Selection, alerts: list[int]) -> tuple[int, int | None, str, list[int]]:
+    """Return the entry's row, time and description, and the processes from it to an alert.
+
+    It is the connection nearest upstream of the strongest alert that has one; failing that, the
+    process at the top of the strongest alert's path.
+    """
+    facts, paths = selection.facts, selection.causes.paths
+    shown = [alert for alert in alerts if selection.steps.issuperset(paths[alert].steps)]
+    for alert in shown:
+        for trigger in selection.steps.intersection(paths[alert].triggers[:1]):
+            line = _line(paths[alert].steps, trigger.process, alert)
+            # The same peer may have come earlier, for another alert.
+            step = min(
+                each
+                for each in selection.steps
+                if each.action == trigger.action
+                and selection.key(each.other) == selection.key(trigger.other)
+            )
+            peer, process = facts.name(step.other), facts.label(step.process)
+            if step.action == Action.ACCEPT:
+                return step.other, step.first, f"{peer} connected to {process}", line
+            return step.other, step.first, f"{process} wrote a file after contacting {peer}", line
+
+    alert = next((alert for alert in shown if paths[alert].steps), alerts[0])
+    if not paths[alert].steps:
+        text = f"{facts.label(alert)}; the log does not show how it came to act"
+        return alert, min((step.first for step in selection.steps), default=None), text, [alert]
+    step = min(paths[alert].steps)
+    text = f"{facts.label(step.process)} {step_verb(step)} {facts.label(step.other)}"
+    return step.process, step.first, text, _line(paths[alert].steps, step.process, alert)
+
+
+def _line(steps: list[Step], top: int, alert: int) -> list[int]:
+    """Return the processes from `top` down to an alert, on the steps of the alert's path."""
+    effects: dict[int, int] = {}
+    user = alert
+    for step in steps:
+        if step.inbound:
+            user = step.process
+        else:
+            effects.setdefault(step.process, user if step.action == Action.WRITE else step.other)
+    line = [top]
+    while line[-1] != alert:
+        line.append(effects[line[-1]])
+    return line
