@@ -1,0 +1,130 @@
+"""LADIES: layer-dependent importance sampling of subgraphs (Zou et al., 2019)."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from provgraph.errors import InputError
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
+
+
+class Subgraph(NamedTuple):
+    """Sampled layers of nodes, seeds first, and the weights between consecutive layers.
+
+    `blocks[k] @ features[layers[k + 1]]` is an unbiased estimate of the rows `layers[k]` of
+    the normalised adjacency times `features`.
+    """
+
+    layers: list[np.ndarray]
+    blocks: list[sparse.csr_array]
+
+    @property
+    def nodes(self) -> np.ndarray:
+        """The distinct nodes of all layers, in ascending order."""
+        return np.unique(np.concatenate(self.layers))
+
+    def to_pyg(self, features: np.ndarray | None = None) -> Data:
+        """Return a PyG graph on `nodes`, whose edges point towards the seeds.
+
+        `n_id` holds the nodes and `edge_layer` each edge's block. `features` has one row
+        per node of the whole graph.
+        """
+        import torch
+        from torch_geometric.data import Data
+
+        nodes = self.nodes
+        blocks = [block.tocoo() for block in self.blocks]
+        ends = [(self.layers[k + 1][b.col], self.layers[k][b.row]) for k, b in enumerate(blocks)]
+        return Data(
+            x=None if features is None else torch.as_tensor(features[nodes]),
+            edge_index=torch.as_tensor(np.searchsorted(nodes, np.hstack(ends))),
+            edge_weight=torch.as_tensor(np.concatenate([b.data for b in blocks])).float(),
+            edge_layer=torch.as_tensor(np.repeat(range(len(blocks)), [b.nnz for b in blocks])),
+            n_id=torch.as_tensor(nodes),
+            num_nodes=len(nodes),
+        )
+
+
+class LadiesSampler:
+    """Draw subgraphs at a cost that follows their size, not the graph's.
+
+    Parameters
+    ----------
+    adjacency
+        A square matrix, non-zero where two nodes are linked. Direction and weight are ignored.
+    layer_size
+        The number of seeds, and of draws in each further layer. Draws are with replacement,
+        which keeps the reweighting exact, so a layer may hold fewer distinct nodes.
+    n_layers
+        The number of layers below the seeds.
+
+    Examples
+    --------
+    >>> path = sparse.eye_array(100, k=1)
+    >>> subgraph = LadiesSampler(path, layer_size=8, n_layers=2).sample(seeds=[50])
+    >>> set(subgraph.nodes) <= {48, 49, 50, 51, 52}
+    True
+    """
+
+    def __init__(
+        self,
+        adjacency: sparse.sparray,
+        *,
+        layer_size: int = 64,
+        n_layers: int = 2,
+        random_state: int | np.random.Generator | None = 0,
+    ) -> None:
+        if layer_size < 1 or n_layers < 1:
+            raise InputError(
+                f"layer_size and n_layers must be at least 1, not {layer_size} and {n_layers}"
+            )
+        self.propagation = normalised_adjacency(adjacency)
+        self.layer_size = layer_size
+        self.n_layers = n_layers
+        self._rng = np.random.default_rng(random_state)
+
+    def probabilities(self, layer: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the nodes that can be drawn below `layer`, and the probability of each."""
+        reachable, _, probability = _importance(self.propagation[np.asarray(layer)])
+        return reachable, probability
+
+    def sample(self, seeds: np.ndarray | None = None) -> Subgraph:
+        """Return a subgraph grown from `seeds`, by default nodes drawn uniformly."""
+        if seeds is None:
+            n_nodes = self.propagation.shape[0]
+            seeds = self._rng.choice(n_nodes, min(self.layer_size, n_nodes), replace=False)
+        subgraph = Subgraph([np.asarray(seeds)], [])
+        for _ in range(self.n_layers):
+            rows = self.propagation[subgraph.layers[-1]]
+            reachable, columns, probability = _importance(rows)
+            draws = self._rng.multinomial(self.layer_size, probability)
+            weights = rows.data * (draws / (self.layer_size * probability))[columns]
+            block = sparse.csr_array((weights, columns, rows.indptr))
+            drawn = np.flatnonzero(draws)
+            subgraph.layers.append(reachable[drawn])
+            subgraph.blocks.append(block[:, drawn])
+        return subgraph
+
+
+def normalised_adjacency(adjacency: sparse.sparray) -> sparse.csr_array:
+    """Return D^-1/2 (A + I) D^-1/2 for the undirected, unweighted form A of a graph."""
+    linked = sparse.csr_array(adjacency).astype(bool)
+    if linked.shape[0] != linked.shape[1] or not linked.shape[0]:
+        raise InputError(f"an adjacency matrix is square and not empty; got shape {linked.shape}")
+    linked = linked + linked.T + sparse.eye_array(linked.shape[0], dtype=bool, format="csr")
+    degree = np.diff(linked.indptr)
+    scale = degree**-0.5
+    weights = np.repeat(scale, degree) * scale[linked.indices]
+    return sparse.csr_array((weights, linked.indices, linked.indptr), shape=linked.shape)
+
+
+def _importance(rows: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the non-zero columns, each entry's place among them, and their squared norm shares."""
+    reachable, columns = np.unique(rows.indices, return_inverse=True)
+    squared_norms = np.bincount(columns, rows.data**2)
+    return reachable, columns, squared_norms / squared_norms.sum()
