@@ -22,6 +22,7 @@ _VERDICTS = {word: verdict for verdict, words in _SPELLINGS.items() for word in 
 _LABEL_NAMES = ("label", "verdict", "class", "attack", "is_attack", "malicious", "is_malicious")
 # ADAPT writes `AdmSubject::Node`; Orthrus and REAPr write `{'subject': 'None nginx'}`.
 _NODE_TYPE = re.compile(r"adm(\w+)(?:::node)?|\{\s*['\"](\w+)['\"]\s*:.*", re.DOTALL)
+_UUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _BARE_UUID = r"^([0-9a-f]{8})([0-9a-f]{4})([0-9a-f]{4})([0-9a-f]{4})([0-9a-f]{12})$"
 
 
@@ -33,7 +34,9 @@ def normalize_ids(ids: Iterable[object]) -> np.ndarray:
     """
     text = pd.Series(ids if isinstance(ids, pd.Series | np.ndarray) else list(ids), dtype="str")
     text = text.fillna("").str.strip().str.strip("{}").str.strip().str.lower()
-    if (text.str.len() == 32).any():
+    if text.str.len().isin([16, 32]).any():
+        # SPADE's ids have 16 hex digits, which the graph pads to a UUID.
+        text = text.mask(text.str.fullmatch("[0-9a-f]{16}"), "0" * 16 + text)
         text = text.str.replace(_BARE_UUID, r"\1-\2-\3-\4-\5", regex=True)
     return text.to_numpy(dtype=object)
 
@@ -104,6 +107,8 @@ def _read_file(path: PathLike) -> Iterable[tuple[str, str, str]]:
     table = read_table(path, text=True)
     id_column = find_column(table, *ID_NAMES)
     if id_column is None:
+        if _header_is_a_row(table):
+            table = read_table(path, header=False, text=True)
         id_column = table.columns[0]
     others = [name for name in table.columns if name != id_column]
     label_column = find_column(others, *_LABEL_NAMES)
@@ -125,6 +130,15 @@ def _read_file(path: PathLike) -> Iterable[tuple[str, str, str]]:
             )
 
 
+def _header_is_a_row(table: pd.DataFrame) -> bool:
+    """Catch lists such as `web01,attack`, whose cells are all words, as a header's are."""
+    if table.shape[1] == 1:
+        return not any(re.fullmatch(_UUID, key) for key in normalize_ids(table.iloc[:1, 0]))
+    words = _words(table.iloc[:, 1])
+    is_word = all(word in _VERDICTS and word not in ("0", "1", "true", "false") for word in words)
+    return is_word and table.columns[1].lower() in _VERDICTS
+
+
 def _words(column: pd.Series) -> list[str]:
     words = column.astype("str").fillna("").str.strip().str.lower()
     return words.str.replace(r"[.,]0*$", "", regex=True).tolist()
@@ -136,7 +150,7 @@ def _guess_label_column(table: pd.DataFrame, path: PathLike) -> str:
     def holds_labels(name: str) -> bool:
         words = _words(table[name].head(100))
         known = sum(word in _VERDICTS or bool(_NODE_TYPE.fullmatch(word)) for word in words)
-        return 2 * known >= len(words)
+        return 2 * known > len(words) or not words
 
     found = list(filter(holds_labels, table.columns[:20]))
     if len(found) != 1 or find_column(found, "score") or table.shape[1] > 20:

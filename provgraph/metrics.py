@@ -82,8 +82,10 @@ def adp(attacks: Sequence[ArrayLike], scores: ArrayLike) -> float:
         return math.nan
     truth, scores = _check(masks.any(axis=0), scores)
     sizes, hits = _ties(truth, scores)
-    members = masks[:, truth]
-    members = members[:, np.lexsort((*members, -_levels(scores)[truth]))]
+    # The sample must depend on the order of neither the attacks nor the rows.
+    levels = np.unique(scores[truth], return_inverse=True)[1]
+    members = np.array(sorted(masks[:, truth], key=lambda member: sorted(levels[member])))
+    members = members[:, np.lexsort((*members, -levels))]
     areas = [_adp_of(ranks, members, len(truth)) for ranks in _orders(sizes, hits)]
     return float(np.mean(areas))
 
@@ -91,9 +93,8 @@ def adp(attacks: Sequence[ArrayLike], scores: ArrayLike) -> float:
 def _orders(sizes: np.ndarray, hits: np.ndarray) -> Iterator[np.ndarray]:
     """Yield the ranks, from 0, that attack rows take in equally likely orders of the ties."""
     ties = np.column_stack([sizes.cumsum() - sizes, sizes, hits])[hits > 0].tolist()
-    if sum(math.lgamma(n + 1) - math.lgamma(n - h + 1) for _, n, h in ties) < math.log(
-        _ADP_ORDERS + 0.5
-    ):
+    log_orders = sum(math.lgamma(n + 1) - math.lgamma(n - h + 1) for _, n, h in ties)
+    if log_orders < math.log(_ADP_ORDERS + 0.5):
         choices = (permutations(range(top, top + n), h) for top, n, h in ties)
         yield from map(np.concatenate, product(*choices))
         return
@@ -103,10 +104,15 @@ def _orders(sizes: np.ndarray, hits: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _adp_of(ranks: np.ndarray, members: np.ndarray, rows: int) -> float:
-    found = np.bincount(ranks, minlength=rows).cumsum()
-    first_hits = [ranks[member].min() for member in members if member.any()]
-    share = np.bincount(first_hits, minlength=rows).cumsum() / len(members)
-    precision = found / np.arange(1, rows + 1)
+    first_hits = np.sort([ranks[member].min() for member in members if member.any()]) + 1
+    ranks = np.sort(ranks) + 1
+    # Below this depth the share is final and precision is under any met earlier, so only its
+    # turning points count.
+    deepest = min(rows, len(ranks) * first_hits[-1])
+    turns = np.sort(np.r_[ranks, ranks - 1, deepest + 1, rows])
+    depths = np.r_[1 : deepest + 1, turns[(turns > deepest) & (turns <= rows)]]
+    precision = np.searchsorted(ranks, depths, side="right") / depths
+    share = np.searchsorted(first_hits, depths, side="right") / len(members)
     # Shares only grow down the ranking, so the last row with a precision has its largest.
     precisions, last = np.unique(np.r_[0, precision][::-1], return_index=True)
     return float(np.trapezoid(np.r_[0, share][::-1][last], precisions))
@@ -121,10 +127,6 @@ def _check(truth: ArrayLike, scores: ArrayLike) -> tuple[np.ndarray, np.ndarray]
     if scores.dtype.kind not in "biuf" or np.isnan(scores).any():
         raise InputError("scores must be numbers, without NaN")
     return truth.astype(bool), scores
-
-
-def _levels(scores: np.ndarray) -> np.ndarray:
-    return np.unique(scores, return_inverse=True)[1]
 
 
 def _ties(truth: ArrayLike, scores: ArrayLike) -> tuple[np.ndarray, np.ndarray]:

@@ -78,10 +78,10 @@ def _code(cell: str) -> int:
     cell = cell.strip().lower()
     if cell in TRUTHS:
         return TRUTHS[cell]
-    whole, _, fraction = cell.replace(",", ".").partition(".")
-    if whole in ("0", "1") and not fraction.strip("0"):
-        return int(whole)
-    return _OTHER if cell else _EMPTY
+    try:
+        return {0.0: 0, 1.0: 1}.get(float(cell.replace(",", ".")), _OTHER)
+    except ValueError:
+        return _OTHER if cell else _EMPTY
 
 
 def _codes(cells: Iterable[str]) -> np.ndarray:
@@ -194,6 +194,8 @@ class _Builder:
     def finish(self) -> Flags:
         from scipy.sparse import csr_array
 
+        if len(self.ids) > 2 and all(_code(key) < 2 for key in self.ids):
+            raise InputError(f"{self.path}: has no column of ids; put one first")
         indices, starts = np.concatenate(self.indices), np.concatenate(self.counts).cumsum()
         if len(indices) < 2**31:  # scikit-learn's trees take only 32-bit indices.
             starts = starts.astype(np.int32)

@@ -121,7 +121,10 @@ def _read_workbook(path: PathLike, header: bool | None) -> pa.Table:
     with Path(path).open("rb") as file:
         try:
             book = CalamineWorkbook.from_filelike(file)
-            sheets = {name: book.get_sheet_by_name(name).to_python() for name in book.sheet_names}
+            sheets = {
+                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python()
+                for name in book.sheet_names
+            }
         except CalamineError as error:
             raise InputError(f"{path}: is not a whole workbook ({error})") from error
     filled = {name: rows for name, rows in sheets.items() if rows}
@@ -143,13 +146,15 @@ def _cell_text(cell: object) -> str:
 
 def _tidy(table: pa.Table, path: PathLike, keep_empty_rows: bool) -> dict[str, pa.ChunkedArray]:
     """Drop empty rows, repeated headers and nameless empty columns; refuse a row of totals."""
-    empty = _rows_like(table, [""] * table.num_columns)
+    # A row of dashes is a rule under the header, or a row of units without any.
+    nothing = ["", "-"] if table.num_columns > 2 else [""]
+    empty = _rows_like(table, [nothing] * table.num_columns)
     filled = np.flatnonzero(~empty)
     if keep_empty_rows and len(filled):
         empty[: filled[-1]] = False
     dropped = empty
     if any(name[:1].isalpha() for name in table.column_names):
-        dropped |= _rows_like(table, table.column_names)
+        dropped |= _rows_like(table, [[name] for name in table.column_names])
     if dropped.any():
         table = table.filter(~dropped)
     if table.num_rows > 2 and table.num_columns > 1:
@@ -167,10 +172,11 @@ def _trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.utf8_trim_whitespace(column.fill_null(""))
 
 
-def _rows_like(table: pa.Table, cells: list[str]) -> np.ndarray:
+def _rows_like(table: pa.Table, cells: list[list[str]]) -> np.ndarray:
+    """Return which rows have, in every column, one of the cells given for it."""
     alike = np.ones(table.num_rows, bool)
-    for place, cell in enumerate(cells):
+    for place, allowed in enumerate(cells):
         if not alike.any():
             break
-        alike &= pc.equal(_trimmed(table.column(place)), cell).to_numpy()
+        alike &= pc.is_in(_trimmed(table.column(place)), pa.array(allowed)).to_numpy()
     return alike

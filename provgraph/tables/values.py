@@ -22,6 +22,7 @@ NO_NUMBER += ("#value!", "#num!", "#ref!", "#name?", "#null!")
 
 _SPACE = "[ '\u00a0\u202f\u2019]"
 _INTEGER = r"-?(0|[1-9]\d*)"
+_ACCOUNTING = r"\((\d[\d.,]*)\)|(\d[\d.,]*)-"  # Negative numbers, as spreadsheets may show them.
 _IPV4 = r"(\d{3}\.){3}\d{3}"  # Would pass for a number with thousands points.
 # A column with this many different numbers and hardly a word is a damaged column of numbers.
 _MANY_NUMBERS = 10
@@ -95,7 +96,9 @@ def from_integers(whole: pa.Array | pa.ChunkedArray) -> Values:
     if whole.null_count:
         ends = pc.min_max(whole).as_py().values()
         if any(abs(end or 0) > 2**53 for end in ends):
-            return pd.array(whole.to_pandas(integer_object_nulls=True))
+            return pd.arrays.IntegerArray(
+                np.asarray(whole.fill_null(0), np.int64).copy(), np.array(whole.is_null())
+            )
     return whole.to_numpy(zero_copy_only=False)
 
 
@@ -138,6 +141,8 @@ def _survey(cells: pa.Array | pa.ChunkedArray, *, surely_numbers: bool = False) 
     for word, truth in TRUTHS.items():
         numerals = pc.if_else(pc.equal(numerals, word), str(truth), numerals)
     numerals = pc.replace_substring(numerals, "\u2212", "-")
+    if _some(numerals, _ACCOUNTING):
+        numerals = pc.replace_substring_regex(numerals, f"^(?:{_ACCOUNTING})$", r"-\1\2")
     if surely_numbers:
         numerals = pc.replace_substring_regex(numerals, r"^(-?)0+(\d)", r"\1\2")
     marks = "".join(mark for mark, form in _NUMBER.items() if _match(numerals, form).all())

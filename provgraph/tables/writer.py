@@ -28,10 +28,20 @@ def write_table(frame: pd.DataFrame, path: PathLike, *, verbatim: bool = False) 
         if suffix in PARQUET:
             frame.rename(columns=str).to_parquet(scratch, index=False)
             return
+        # The csv module quotes a carriage return only if the line end holds one.
+        has_return = verbatim and any(text.str.contains("\r").any() for _, text in _texts(frame))
         with xopen(scratch, "wt", encoding="utf-8", newline="", threads=0) as file:
             (frame if verbatim else _guarded(frame)).to_csv(
-                file, index=False, sep="\t" if suffix == ".tsv" else ",", lineterminator="\n"
+                file,
+                index=False,
+                sep="\t" if suffix == ".tsv" else ",",
+                lineterminator="\r\n" if has_return else "\n",
             )
+
+
+def _texts(frame: pd.DataFrame) -> list[tuple[int, pd.Series]]:
+    places = [place for place, dtype in enumerate(frame.dtypes) if dtype.kind not in "biufmM"]
+    return [(place, frame.iloc[:, place].astype("str")) for place in places]
 
 
 def _guard(text: str) -> str:
@@ -41,10 +51,8 @@ def _guard(text: str) -> str:
 
 def _guarded(frame: pd.DataFrame) -> pd.DataFrame:
     frame = frame.copy(deep=False)
-    for place, dtype in enumerate(frame.dtypes):
-        if dtype.kind not in "biufmM":
-            text = frame.iloc[:, place].astype("str")
-            risky = text.str.contains(f"{_FORMULA}|{_CONTROL}")
-            if risky.any():
-                frame.isetitem(place, text.mask(risky, text[risky].map(_guard)))
+    for place, text in _texts(frame):
+        risky = text.str.contains(f"{_FORMULA}|{_CONTROL}")
+        if risky.any():
+            frame.isetitem(place, text.mask(risky, text[risky].map(_guard)))
     return frame.rename(columns=lambda name: _guard(str(name)))
