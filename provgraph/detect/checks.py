@@ -56,3 +56,22 @@ def check_boolean(estimator: Any, X: Matrix, *, reset: bool) -> sparse.csr_array
             f"holds {matrix.data[wrong[0]]:g}"
         )
     return matrix
+
+
+def check_weights(sample_weight: np.ndarray | None, n_rows: int) -> np.ndarray:
+    """Return a weight for each row, which is 1 by default."""
+    weights = np.ones(n_rows) if sample_weight is None else np.asarray(sample_weight, dtype=float)
+    if weights.shape != (n_rows,) or (weights < 0).any() or not 0 < weights.sum() < np.inf:
+        raise InputError(
+            f"sample_weight must be {n_rows} finite numbers, none negative and not all zero"
+        )
+    return weights
+
+
+def check_range(estimator: Any, low: float, high: float | None, *settings: str) -> None:
+    """Raise unless each of the estimator's named settings is from `low` to `high`."""
+    for name in settings:
+        value = getattr(estimator, name)
+        if not low <= value <= (np.inf if high is None else high):
+            wanted = f"at least {low}" if high is None else f"from {low} to {high}"
+            raise InputError(f"{name} must be {wanted}, not {value!r}")

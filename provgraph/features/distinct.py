@@ -34,3 +34,19 @@ def distinct_rows(X: sparse.csr_array) -> DistinctRows:
     members = np.empty(len(ranks), dtype=np.intp)
     members[groups] = np.arange(len(groups))
     return DistinctRows(X[members], groups, np.bincount(groups))
+
+
+def distinct_columns(X: sparse.csr_array) -> np.ndarray:
+    """Return the group of each column of a 0/1 matrix; identical columns share one."""
+    return distinct_rows(X.T.tocsr()).groups
+
+
+def merge_columns(X: sparse.csr_array, groups: np.ndarray) -> sparse.csr_array:
+    """Return a column per group, holding the share of the group's columns that are true."""
+    sizes = np.bincount(groups)
+    merged = sparse.csr_array(
+        (X.data, groups[X.indices], X.indptr), (X.shape[0], len(sizes)), copy=True
+    )
+    merged.sum_duplicates()
+    merged.data /= sizes[merged.indices]
+    return merged
