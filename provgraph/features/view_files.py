@@ -19,6 +19,7 @@ from provgraph.tables import read_flags, write_table
 # ProcessAll marks the view that each of its columns comes from.
 _PREFIXES = {"PE": "X0_", "PX": "X1_", "PP": "X2_", "PN": "X3_"}
 _ID_COLUMN = "Object_ID"
+_EMPTY_VIEW = f"{_ID_COLUMN}\n".encode()
 _PIECE_CELLS = 2**24
 
 
@@ -30,9 +31,12 @@ def read_views(paths: PathLike | Iterable[PathLike]) -> Views:
     the same process, are merged.
     """
     pieces = defaultdict(list)
-    for path in _list_files([paths] if isinstance(paths, str | os.PathLike) else paths):
+    files = _list_files([paths] if isinstance(paths, str | os.PathLike) else paths)
+    for path in files:
         for name, view in _read_file(path).items():
             pieces[name].append(view)
+    if files and not any(view.shape[0] for views in pieces.values() for view in views):
+        raise InputError(f"{files[0]}: holds no process")
     names = [name for name in VIEW_TITLES if name in pieces] + sorted(pieces.keys() - VIEW_TITLES)
     return Views({name: _merge(pieces[name]) for name in names})
 
@@ -103,15 +107,15 @@ def _view_name(path: Path) -> str:
 
 
 def _read_file(path: Path) -> dict[str, View]:
+    # A log without connections, say, has a PN with nothing but the heading of its ids.
+    if path.stat().st_size == len(_EMPTY_VIEW) and path.read_bytes() == _EMPTY_VIEW:
+        return {}
     table = read_flags(path)
     ids = normalize_ids(table.ids)
-    if len(nameless := np.flatnonzero(ids == "")):
-        raise InputError(f"{path}: row {nameless[0] + 1} has no process id")
     view = View(table.matrix, ids=ids, columns=table.columns)
     marks = view.columns.str[:3].str.upper()
     if marks.empty or not marks.isin(_PREFIXES.values()).all():
-        name = _view_name(path)
-        return {} if marks.empty and name == "PA" else {name: view}
+        return {_view_name(path): view}
     return {
         name: View(view[:, marks == prefix], ids=ids, columns=view.columns[marks == prefix].str[3:])
         for name, prefix in _PREFIXES.items()

@@ -1,0 +1,15 @@
+from provgraph.cli import display, options
+from provgraph.output import printable
+
+
+def command(
+    inputs: options.Inputs, out: options.OutFolder, skip_invalid: options.SkipInvalid = False
+) -> None:
+    """Write the process views PE, PX, PP, PN and PA as CSV, in ADAPT's layout."""
+    from provgraph.workflows.views import export_views
+
+    shapes, summary = export_views(inputs, out, skip_invalid=skip_invalid)
+    if summary:
+        display.warn_of_losses(summary)
+    for path, (rows, columns) in shapes.items():
+        print(f"{printable(str(path))}: {rows:,} processes, {columns:,} attributes")
