@@ -1,0 +1,1 @@
+from .aladaen import ALADAEN as ALADAEN
