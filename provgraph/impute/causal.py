@@ -18,7 +18,7 @@ from provgraph.impute.autoencoder import (
     structure_loss,
 )
 from provgraph.impute.context import Context, Vocabulary, learn_vocabulary
-from provgraph.impute.donors import n_evidence
+from provgraph.impute.donors import N_EVIDENCE
 from provgraph.impute.simple import LinearImputer
 from provgraph.nn.device import export_weights, load_weights
 from provgraph.nn.training import Batch, Phase, Run, seeded, train
@@ -135,8 +135,7 @@ class CausalImputer(LinearImputer):
         return lambda: sampler.sample().nodes
 
     def _network(self) -> GraphAutoencoder:
-        width = n_evidence(len(self.vocabulary_["keys"]))
-        return GraphAutoencoder(len(self.usable_), width, self.hidden_size)
+        return GraphAutoencoder(len(self.usable_), N_EVIDENCE, self.hidden_size)
 
     def _estimate(self, table: Encoded) -> np.ndarray:
         estimates = super()._estimate(table)

@@ -9,9 +9,8 @@ from scipy import sparse
 from provgraph.features.encoding import Encoded
 from provgraph.graph.event_graph import link_successive
 from provgraph.impute.autoencoder import MISSING_TOKEN, RARE_TOKEN, WINDOW, Cells, Truth
-from provgraph.impute.donors import N_CANDIDATES, find_candidates, index_donors
+from provgraph.impute.donors import N_CANDIDATES, N_KEYS, find_candidates, index_donors
 
-_MAX_KEYS = 12
 _MIN_TOKEN_COUNT = 5
 _NUMBER_LIMIT = 6.0
 
@@ -36,7 +35,7 @@ def learn_vocabulary(table: Encoded, *, link_rows: bool) -> Vocabulary:
         shares = counts[counts >= _MIN_TOKEN_COUNT] / counts.sum()
         information.append(-(shares * np.log(shares)).sum() if shares.sum() > 0.1 else 0)
     ranked = np.argsort(-np.array(information), kind="stable")[: np.count_nonzero(information)]
-    return Vocabulary(frequent, common, np.sort(ranked[: _MAX_KEYS * link_rows]))
+    return Vocabulary(frequent, common, np.sort(ranked[: N_KEYS * link_rows]))
 
 
 class Context:

@@ -2,66 +2,91 @@
 
 A row's donors are the rows near it in time, those near it among the rows that share one of its
 values (same process, same object), and those that stand at the same place in a repeat of its
-surroundings. Nothing found for a cell depends on that cell, so an observed cell looks exactly as
-it would if it were missing, and serves as a training example.
+surroundings. A cell's candidates never depend on that cell, beyond its share in the frequency of
+values, so an observed cell looks as it would if it were missing and serves as a training example.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from provgraph.compiled import compiled
+from provgraph.compiled import compiled, kernel
 
-N_CANDIDATES = 8
+N_CANDIDATES = 6
+# Key columns are those whose values link rows. A fixed number lets the loops over them vectorise.
+N_KEYS = 8
 
-_REACH = 12  # Donors on each side of a row, in time and in each of its groups.
+_REACH = 8  # Donors on each side of a row, in time and in each of its groups.
 _ECHOES = 3  # Repeats followed on each side, for each value in a surrounding row.
 _ECHO_SPAN = 2  # Surrounding rows, on each side, whose repeats are followed.
 _SPAN = 4  # Rows on each side that are compared to judge a donor's surroundings.
-_N_SUMMARIES = 9
+_WINDOW = (2 * _SPAN + 1) * N_KEYS
+_MAX_DONORS = 2 * _REACH * (N_KEYS + 1) + 4 * _ECHOES * _ECHO_SPAN * N_KEYS
+
+# A donor is found through a key's group, through time, or as a repeat.
+_TIME, _REPEAT = N_KEYS, N_KEYS + 1
+# A candidate's evidence: per group its nearness before and after and its votes; how its best
+# donor agrees with the row and with the surroundings; and some summaries.
+_AGREEMENT = 3 * (N_KEYS + 1)
+_SOFT, _SHARP, _LOG_SHARP, _SCORE, _LEAD, _DISTANCE, _SIDE, _FREQUENCY, _RARITY, N_EVIDENCE = range(
+    _AGREEMENT + 2 * N_KEYS, _AGREEMENT + 2 * N_KEYS + 10
+)
+_NO_SAY = np.float32(-1e9)
 
 
 class DonorIndex(NamedTuple):
-    """A table arranged for finding donors. Key columns are those whose values link rows."""
+    """A table arranged for finding donors."""
 
     codes: np.ndarray  # (rows, columns): each cell's value, from 0; -1 if it cannot be copied.
     counts: np.ndarray  # (columns, values): how often each value occurs.
     common: np.ndarray  # (columns, N_CANDIDATES): values offered when donors offer too few.
     key_of: np.ndarray  # (columns,): a column's place among the keys, or -1.
-    keys: np.ndarray  # (rows + 2 * _SPAN, keys): the key columns' values, -1 if missing.
-    surprise: np.ndarray  # Like `keys`: how much a match on that cell says.
+    keys: np.ndarray  # (rows + 2 * _SPAN, N_KEYS), flattened: the keys' values, -1 if missing.
+    surprise: np.ndarray  # (keys, values): how much a match on that value says.
     grouped: np.ndarray  # (keys, rows): the rows sorted by each key, then by time.
     places: np.ndarray  # (keys, rows): each row's position in `grouped`.
 
 
-def n_evidence(n_keys: int) -> int:
-    """Return the length of a candidate's evidence."""
-    return 3 * (n_keys + 1) + 2 * n_keys + _N_SUMMARIES
+class _Donors(NamedTuple):
+    """Working space for one row."""
+
+    rows: np.ndarray
+    groups: np.ndarray
+    sides: np.ndarray  # 0 before the row, 1 after.
+    agreement: np.ndarray  # Per key in the row itself, then per key in the surroundings.
+    totals: np.ndarray
+    values: np.ndarray  # This and `scores` are for the current column.
+    scores: np.ndarray
+    slots: np.ndarray  # Per value: its place among the candidates, or -1.
+    weights: np.ndarray  # Per cell of the window: gain of a match, loss of a mismatch, outcome.
+    best: np.ndarray  # Per candidate: its best donor, or -1.
+    voters: np.ndarray  # Per group and side: the donors that have a say.
 
 
 def index_donors(
     codes: np.ndarray, copyable: np.ndarray, key_columns: np.ndarray, common: np.ndarray
 ) -> DonorIndex:
     """Index `codes`, which number each column's values from 0 and are -1 where missing."""
+    n_rows, n_keys = len(codes), len(key_columns)
     n_values = max(codes.max(), common.max()) + 1
     counts = np.stack([np.bincount(c + 1, minlength=n_values + 1)[1:] for c in codes.T])
     key_of = np.full(codes.shape[1], -1)
-    key_of[key_columns] = range(len(key_columns))
-    keys = np.ascontiguousarray(codes[:, key_columns])
-    grouped = np.ascontiguousarray(np.argsort(keys.T, axis=1, kind="stable"), dtype=np.int32)
-    places = np.empty_like(grouped)
-    np.put_along_axis(places, grouped, np.arange(len(codes), dtype=np.int32)[None], axis=1)
+    key_of[key_columns] = range(n_keys)
+    keys = np.full((n_rows + 2 * _SPAN, N_KEYS), -1, dtype=np.int32)
+    keys[_SPAN:-_SPAN, :n_keys] = codes[:, key_columns]
+    grouped, places = np.empty((2, n_keys, n_rows), dtype=np.int32)
+    for key, column in enumerate(key_columns):
+        grouped[key] = np.argsort(codes[:, column], kind="stable")
+        places[key, grouped[key]] = np.arange(n_rows)
     # Capped, so that a table's length does not change the scale of the evidence.
-    rarity = -np.log(counts[key_columns] / len(codes) + 0.005).astype(np.float32)
-    surprise = np.where(keys < 0, 0, rarity[np.arange(len(key_columns)), keys])
-    margin = ((_SPAN, _SPAN), (0, 0))
+    surprise = -np.log(counts[key_columns] / n_rows + 0.005)
     return DonorIndex(
         np.ascontiguousarray(np.where(copyable, codes, -1)),
         counts.astype(np.int32),
         common.astype(np.int32),
         key_of,
-        np.pad(keys, margin, constant_values=-1),
-        np.pad(surprise, margin),
+        keys.ravel(),
+        np.ascontiguousarray(surprise, dtype=np.float32),
         grouped,
         places,
     )
@@ -72,213 +97,207 @@ def find_candidates(
     index: DonorIndex, rows: np.ndarray, columns: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return candidates of shape (columns, rows, N_CANDIDATES), -1 for none, and their evidence."""
-    n_keys = index.keys.shape[1]
-    width = 5 * n_keys + 3 + _N_SUMMARIES
     candidates = np.full((len(columns), len(rows), N_CANDIDATES), -1, np.int32)
-    evidence = np.zeros((len(columns), len(rows), N_CANDIDATES, width), np.float32)
-    most = 2 * _REACH * (n_keys + 1) + 4 * _ECHOES * _ECHO_SPAN * n_keys
-    donors = np.empty((most, 3), np.int32)
-    agreement = np.empty((most, 2 * n_keys + 1), np.float32)
-    scores = np.empty(most, np.float32)
-    slots = np.full(index.counts.shape[1], -1, np.int32)
+    evidence = np.zeros((len(columns), len(rows), N_CANDIDATES, N_EVIDENCE), np.float32)
+    donors = _Donors(
+        np.empty(_MAX_DONORS, np.uint32),
+        np.empty(_MAX_DONORS, np.uint32),
+        np.empty(_MAX_DONORS, np.uint32),
+        np.empty((_MAX_DONORS, 2 * N_KEYS), np.float32),
+        np.empty(_MAX_DONORS, np.float32),
+        np.empty(_MAX_DONORS, np.int32),
+        np.empty(_MAX_DONORS, np.float32),
+        np.full(index.counts.shape[1], -1, np.int32),
+        np.empty((3, _WINDOW), np.float32),
+        np.empty(N_CANDIDATES, np.int32),
+        np.empty((_REPEAT + 1, 2), np.float32),
+    )
     for i, row in enumerate(rows):
-        found = donors[: _find_donors(index, row, donors)]
-        _compare(index, row, found, agreement)
+        count = _find_donors(index, row, donors)
+        _compare(index, row, donors, count)
         for j, column in enumerate(columns):
-            _score(index, column, found, agreement, scores)
-            _choose(index, column, found, scores, slots, candidates[j, i])
-            _weigh(index, row, column, found, agreement, scores, slots, evidence[j, i])
-            for slot, value in enumerate(candidates[j, i]):
-                if value >= 0:
-                    others = index.counts[column, value] - (index.codes[row, column] == value)
-                    evidence[j, i, slot, -1] = np.log(others / len(index.codes) + 1e-4) / 4 + 1
-                    evidence[j, i, slot, -2] = 1 / (1 + others)
-                    slots[value] = -1
+            top = _score(index, column, donors, count)
+            _choose(index.common[column], donors, count, candidates[j, i])
+            _count_votes(donors, count, top, evidence[j, i])
+            _describe(index, row, column, donors, top, candidates[j, i], evidence[j, i])
     return candidates, evidence
 
 
-@compiled
-def _find_donors(index: DonorIndex, row: int, donors: np.ndarray) -> int:
-    """List (row, group, side): groups are keys, then time; repeats are in group -1."""
-    n_rows, n_keys = len(index.codes), index.keys.shape[1]
-    count = 0
-    for side in (-1, 1):
+@kernel
+def _find_donors(index: DonorIndex, row: int, donors: _Donors) -> int:
+    """List the donors, those in time first and each group from near to far; return how many."""
+    n_rows, count = len(index.codes), 0
+    for side in range(2):
         for step in range(1, _REACH + 1):
-            if 0 <= row + side * step < n_rows:
-                donors[count, 0], donors[count, 1] = row + side * step, n_keys
-                donors[count, 2] = side
+            donor = row + (2 * side - 1) * step
+            if 0 <= donor < n_rows:
+                donors.rows[count], donors.groups[count], donors.sides[count] = donor, _TIME, side
                 count += 1
     for shift in range(-_ECHO_SPAN, _ECHO_SPAN + 1):
-        for key in range(n_keys):
-            value = index.keys[_SPAN + row + shift, key]
-            if value < 0:
-                continue
-            for side in (-1, 1):
+        for key in range(N_KEYS):
+            value = index.keys[(_SPAN + row + shift) * N_KEYS + key]
+            for side in range(2 if value >= 0 else 0):
                 place, left = index.places[key, row + shift], _ECHOES if shift else _REACH
-                while left and 0 <= place + side < n_rows:
-                    place += side
+                while left and 0 <= place + 2 * side - 1 < n_rows:
+                    place += 2 * side - 1
                     member = index.grouped[key, place]
-                    if index.keys[_SPAN + member, key] != value:
+                    if index.keys[(_SPAN + member) * N_KEYS + key] != value:
                         break
                     # The row's own cells must not decide which repeats are reached.
                     if member == row:
                         continue
                     left -= 1
-                    if 0 <= member - shift < n_rows:
-                        donors[count, 0], donors[count, 1] = member - shift, -1 if shift else key
-                        donors[count, 2] = side
+                    # A close repeat is already listed as a donor in time.
+                    if 0 <= member - shift < n_rows and (
+                        not shift or abs(member - shift - row) > _REACH
+                    ):
+                        donors.rows[count], donors.sides[count] = member - shift, side
+                        donors.groups[count] = _REPEAT if shift else key
                         count += 1
     return count
 
 
-@compiled
-def _compare(index: DonorIndex, row: int, donors: np.ndarray, agreement: np.ndarray) -> None:
-    """Note per key how each donor agrees with the row, then how their surroundings do."""
-    keys, n_keys = index.keys, index.keys.shape[1]
-    flat, surprise = keys.reshape(-1), index.surprise.reshape(-1)
-    length = (2 * _SPAN + 1) * n_keys
-    own = flat[row * n_keys : row * n_keys + length]
-    gain, loss = np.empty(length, np.float32), np.empty(length, np.float32)
-    for cell in range(length):
-        distance = abs(cell // n_keys - _SPAN)
-        weight = (own[cell] >= 0) / (1 + 1.5 * distance)
-        gain[cell], loss[cell] = weight * (0.3 + 0.3 * surprise[row * n_keys + cell]), -0.7 * weight
-    matches = np.empty(length, np.float32)
-    for d in range(len(donors)):
-        donor = donors[d, 0]
-        other = flat[donor * n_keys : donor * n_keys + length]
-        for cell in range(length):
-            match = gain[cell] if own[cell] == other[cell] else loss[cell]
+@kernel
+def _compare(index: DonorIndex, row: int, donors: _Donors, count: int) -> None:
+    """Note per key how each donor agrees with the row, and how their surroundings do."""
+    gain, loss, matches = donors.weights[0], donors.weights[1], donors.weights[2]
+    own = index.keys[row * N_KEYS :]
+    for cell in range(_WINDOW):
+        gain[cell] = loss[cell] = 0
+        if own[cell] >= 0:
+            weight = 1 / (1 + 1.5 * abs(cell // N_KEYS - _SPAN))
+            gained = weight * (0.3 + 0.3 * index.surprise[cell % N_KEYS, own[cell]])
+            # In 1024ths all sums are exact, so a cell's own part can be taken out without trace.
+            gain[cell], loss[cell] = round(1024 * gained) / 1024, round(-700 * weight) / 1024
+    for d in range(count):
+        other, agreement = index.keys[donors.rows[d] * N_KEYS :], donors.agreement[d]
+        for cell in range(_WINDOW):
+            gained, lost = gain[cell], loss[cell]
+            match = gained if own[cell] == other[cell] else lost
             matches[cell] = match if other[cell] >= 0 else np.float32(0)
         # A close donor has the row itself among its surroundings.
-        if abs(row - donor) <= _SPAN:
-            start = (_SPAN + row - donor) * n_keys
-            matches[start : start + n_keys] = 0
+        step = _SPAN + row - donors.rows[d]
+        if 0 <= step <= 2 * _SPAN:
+            matches[step * N_KEYS : (step + 1) * N_KEYS] = 0
         total = np.float32(0)
-        for key in range(n_keys):
+        for key in range(N_KEYS):
             around = np.float32(0)
             for step in range(_SPAN):
-                around += matches[step * n_keys + key] + matches[(_SPAN + 1 + step) * n_keys + key]
-            agreement[d, key], agreement[d, n_keys + key] = matches[_SPAN * n_keys + key], around
-        for key in range(n_keys):
-            total += agreement[d, n_keys + key]
-        agreement[d, -1] = total
+                around += matches[step * N_KEYS + key] + matches[(_SPAN + 1 + step) * N_KEYS + key]
+            agreement[key], agreement[N_KEYS + key] = matches[_SPAN * N_KEYS + key], around
+            total += agreement[key] + np.float32(0.5) * around
+        donors.totals[d] = total
 
 
-@compiled
-def _score(
-    index: DonorIndex, column: int, donors: np.ndarray, agreement: np.ndarray, scores: np.ndarray
-) -> None:
-    """Rate each donor for one column; minus infinity if it has no say."""
-    n_keys, own_key = index.keys.shape[1], index.key_of[column]
-    for d in range(len(donors)):
-        if index.codes[donors[d, 0], column] < 0 or (own_key >= 0 and donors[d, 1] == own_key):
-            scores[d] = -np.inf
-            continue
-        score = np.float32(0.5) * agreement[d, -1]
-        for key in range(n_keys):
-            score += agreement[d, n_keys + key if key == own_key else key]
-        scores[d] = score
+@kernel
+def _score(index: DonorIndex, column: int, donors: _Donors, count: int) -> float:
+    """Rate each donor for one column, and return the highest rating."""
+    own_key, top = index.key_of[column], _NO_SAY
+    for d in range(count):
+        score, value = donors.totals[d], index.codes[donors.rows[d], column]
+        if own_key >= 0:
+            score += donors.agreement[d, N_KEYS + own_key] - donors.agreement[d, own_key]
+        has_say = (value >= 0) & (donors.groups[d] != own_key)
+        donors.values[d], donors.scores[d] = value, score if has_say else _NO_SAY
+        top = max(top, donors.scores[d])
+    return top
 
 
-@compiled
-def _choose(
-    index: DonorIndex,
-    column: int,
-    donors: np.ndarray,
-    scores: np.ndarray,
-    slots: np.ndarray,
-    chosen: np.ndarray,
-) -> None:
+@kernel
+def _choose(common: np.ndarray, donors: _Donors, count: int, chosen: np.ndarray) -> None:
     """Take the values just before and after in time, the best donors' values, then common ones."""
-    count, side = 0, 0
-    for d in range(min(len(donors), 2 * _REACH)):
-        if donors[d, 1] == index.keys.shape[1] and donors[d, 2] != side and scores[d] > -np.inf:
-            side, value = donors[d, 2], index.codes[donors[d, 0], column]
+    slots, scores, best = donors.slots, donors.scores, donors.best
+    best[:] = -1
+    n_chosen, side = 0, -1
+    for d in range(min(count, 2 * _REACH)):
+        if donors.groups[d] == _TIME and donors.sides[d] != side and scores[d] > _NO_SAY:
+            side, value = donors.sides[d], donors.values[d]
             if slots[value] < 0:
-                chosen[count], slots[value] = value, count
-                count += 1
-    n_fixed = count
-    best = np.empty(N_CANDIDATES, np.float32)
-    floor = np.float32(-np.inf)
-    for d in range(len(donors)):
-        if scores[d] <= floor:
+                chosen[n_chosen], slots[value], best[n_chosen] = value, n_chosen, d
+                n_chosen += 1
+    n_fixed = n_chosen
+    for d in range(count):
+        if scores[d] == _NO_SAY:
             continue
-        value = index.codes[donors[d, 0], column]
+        value = donors.values[d]
         slot = slots[value]
-        if slot < 0:
-            if count < N_CANDIDATES:
-                slot, count = count, count + 1
-            else:
-                slot = n_fixed + best[n_fixed:].argmin()
-                slots[chosen[slot]] = -1
-            chosen[slot], slots[value] = value, slot
-        elif slot < n_fixed or scores[d] <= best[slot]:
+        if slot >= 0:
+            best[slot] = d if scores[d] > scores[best[slot]] else best[slot]
             continue
-        best[slot] = scores[d]
-        if count == N_CANDIDATES:
-            floor = best[n_fixed:].min()
-    for value in index.common[column]:
-        if count < N_CANDIDATES and value >= 0 and slots[value] < 0:
-            chosen[count], slots[value] = value, count
-            count += 1
+        if n_chosen < N_CANDIDATES:
+            slot, n_chosen = n_chosen, n_chosen + 1
+        else:
+            slot = n_fixed
+            for other in range(n_fixed + 1, N_CANDIDATES):
+                slot = other if scores[best[other]] < scores[best[slot]] else slot
+            if scores[d] <= scores[best[slot]]:
+                continue
+            slots[chosen[slot]] = -1
+        chosen[slot], slots[value], best[slot] = value, slot, d
+    for value in common:
+        if n_chosen < N_CANDIDATES and value >= 0 and slots[value] < 0:
+            chosen[n_chosen], slots[value] = value, n_chosen
+            n_chosen += 1
 
 
-@compiled
-def _weigh(
+@kernel
+def _count_votes(donors: _Donors, count: int, top: float, evidence: np.ndarray) -> None:
+    """Note each candidate's standing in each group, and its share of votes weighted by rating."""
+    voters = donors.voters
+    voters[:] = 0
+    soft_total = sharp_total = np.float32(1e-6)
+    for d in range(count):
+        if donors.scores[d] == _NO_SAY:
+            continue
+        slot, group, side = donors.slots[donors.values[d]], donors.groups[d], donors.sides[d]
+        closeness = np.float32(4) / (np.float32(4) + top - donors.scores[d])
+        soft = closeness * closeness * closeness * closeness
+        sharp = soft * soft * soft * soft
+        soft_total, sharp_total = soft_total + soft, sharp_total + sharp
+        voters[group, side] += np.float32(1)
+        if slot < 0:
+            continue
+        evidence[slot, _SOFT] += soft
+        evidence[slot, _SHARP] += sharp
+        if group != _REPEAT:
+            nearness = np.float32(1) / voters[group, side]
+            evidence[slot, 3 * group + side] = max(evidence[slot, 3 * group + side], nearness)
+            evidence[slot, 3 * group + 2] += np.float32(1)
+    for slot in range(N_CANDIDATES):
+        evidence[slot, _SOFT] /= soft_total
+        evidence[slot, _SHARP] /= sharp_total
+        for group in range(_REPEAT):
+            votes, size = evidence[slot, 3 * group + 2], voters[group, 0] + voters[group, 1]
+            # Absence from a large group is evidence against a value.
+            evidence[slot, 3 * group + 2] = (votes if votes else -size) / (size + np.float32(1))
+
+
+@kernel
+def _describe(
     index: DonorIndex,
     row: int,
     column: int,
-    donors: np.ndarray,
-    agreement: np.ndarray,
-    scores: np.ndarray,
-    slots: np.ndarray,
+    donors: _Donors,
+    top: float,
+    chosen: np.ndarray,
     evidence: np.ndarray,
 ) -> None:
-    """Describe each candidate: its standing in each group, its best donor, and its votes."""
-    n_keys, own_key = index.keys.shape[1], index.key_of[column]
-    n_groups = n_keys + 1
-    seen = np.zeros((n_groups, 2), np.float32)
-    best = np.full(N_CANDIDATES, -1, np.int32)
-    top = np.float32(-100)
-    for d in range(len(donors)):
-        top = max(top, scores[d])
-    soft_total = sharp_total = np.float32(1e-6)
-    for d in range(len(donors)):
-        if scores[d] == -np.inf:
-            continue
-        slot, group = slots[index.codes[donors[d, 0], column]], donors[d, 1]
-        side = 1 if donors[d, 2] > 0 else 0
-        closeness = np.float32(1) / (np.float32(1) + np.float32(0.25) * (top - scores[d]))
-        soft = (closeness * closeness) ** 2
-        sharp = (soft * soft) ** 2
-        soft_total, sharp_total = soft_total + soft, sharp_total + sharp
-        if group >= 0:
-            seen[group, side] += 1
-        if slot < 0:
-            continue
-        evidence[slot, -3] += soft
-        evidence[slot, -4] += sharp
-        if best[slot] < 0 or scores[d] > scores[best[slot]]:
-            best[slot] = d
-        if group >= 0:
-            evidence[slot, 3 * group + 2] += 1
-            if not evidence[slot, 3 * group + side]:
-                evidence[slot, 3 * group + side] = 1 / seen[group, side]
+    """Note each candidate's frequency and best donor, and free its slot for the next cell."""
     for slot in range(N_CANDIDATES):
-        for group in range(n_groups):
-            votes, voters = evidence[slot, 3 * group + 2], seen[group, 0] + seen[group, 1]
-            # Absence from a large group is evidence against a value.
-            evidence[slot, 3 * group + 2] = (votes if votes else -voters) / (voters + 1)
-        donor = best[slot]
-        if donor < 0:
+        value, d = chosen[slot], donors.best[slot]
+        if value < 0:
+            break
+        donors.slots[value] = -1
+        others = index.counts[column, value] - (index.codes[row, column] == value)
+        evidence[slot, _FREQUENCY] = np.log(others / len(index.codes) + 1e-4) / 4 + 1
+        evidence[slot, _RARITY] = 1 / (1 + others)
+        evidence[slot, _LOG_SHARP] = np.log(evidence[slot, _SHARP] + 1e-4) / 4 + 1
+        if d < 0:
             continue
-        for key in range(2 * n_keys):
-            evidence[slot, 3 * n_groups + key] = 0 if key == own_key else agreement[donor, key]
-        evidence[slot, -3] /= soft_total
-        evidence[slot, -4] /= sharp_total
-        evidence[slot, -5] = np.log(evidence[slot, -4] + 1e-4) / 4 + 1
-        evidence[slot, -6] = scores[donor] / 8
-        evidence[slot, -7] = 1 / (1 + top - scores[donor])
-        evidence[slot, -8] = np.log(abs(donors[donor, 0] - row)) / 4
-        evidence[slot, -9] = donors[donor, 2]
+        for key in range(2 * N_KEYS):
+            if key != index.key_of[column]:
+                evidence[slot, _AGREEMENT + key] = donors.agreement[d, key]
+        evidence[slot, _SCORE] = donors.scores[d] / 8
+        evidence[slot, _LEAD] = 1 / (1 + top - donors.scores[d])
+        evidence[slot, _DISTANCE] = np.log(abs(donors.rows[d] - row)) / 4
+        evidence[slot, _SIDE] = 2.0 * donors.sides[d] - 1
