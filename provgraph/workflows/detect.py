@@ -3,42 +3,34 @@
 import json
 import platform
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 import provgraph
-from provgraph import registry
+from provgraph import persist
+from provgraph.detect.baseline import Baseline
 from provgraph.errors import InputError
-from provgraph.features.views import Views, process_views
-from provgraph.graph.provenance import ProvenanceGraph
+from provgraph.explain import INCIDENT_FILES, export_incidents
+from provgraph.features.views import Views
 from provgraph.labels import Labels, read_labels
 from provgraph.output import protect_inputs, replacing
+from provgraph.report import write_report
 from provgraph.tables import write_table
 from provgraph.workflows.inputs import Data, describe_files, input_files, read_inputs
+from provgraph.workflows.scoring import check_options, ranked_rows, score
 from provgraph.workflows.summary import summarise
 
-METHODS = ("default", "causal", *registry.VIEW_DETECTORS)
-RESULT_FILES = ("ranking.csv", "run.json")
+RESULT_FILES = ("ranking.csv", "run.json", "report.html", *INCIDENT_FILES)
 
 _LIBRARIES = ("numba", "numpy", "pandas", "pyarrow", "scikit-learn", "scipy", "torch")
-
-
-class Scoring(NamedTuple):
-    """One score per process, in the order of the graph's nodes or the views' rows.
-
-    `reasons` has `node` (a row of the graph's nodes, or of the views), `event` (the row of the
-    graph's events that is the evidence, or -1), `signal`, `weight` and `text`, the heaviest first
-    for each node. It is None for methods that give no reasons.
-    """
-
-    scores: np.ndarray
-    details: dict[str, Any]
-    reasons: pd.DataFrame | None = None
+_REASONS_IN_TABLE = 3
 
 
 def rank(
@@ -46,48 +38,62 @@ def rank(
     *,
     method: str = "default",
     labels: Labels | None = None,
+    baseline: Data | Baseline | None = None,
+    kinds: str | Collection[str] = (),
     random_state: int = 0,
     device: str = "auto",
 ) -> pd.DataFrame:
     """Return every process, the most suspicious first: the table that `provgraph detect` writes.
 
-    `labels`, from `read_labels`, teach the classifier of the "causal" method.
+    Parameters
+    ----------
+    labels
+        Known verdicts, from `read_labels`. The default method spreads them, and the classifier of
+        the "causal" method learns from them.
+    baseline
+        A period known to be normal: a graph, views, or a `Baseline` made from either.
+    kinds
+        Kinds of node to rank as well as processes, such as "file" and "socket".
     """
-    scoring = score(data, method=method, labels=labels, random_state=random_state, device=device)
-    return ranking_table(data, scoring.scores)
-
-
-def score(
-    data: Data, *, method: str, labels: Labels | None, random_state: int, device: str
-) -> Scoring:
-    """Score each process with the named method."""
-    _check_method(method, labels is not None)
-    if isinstance(data, ProvenanceGraph) and not len(data.rows_of_kind("process")):
-        raise InputError(f"{data.ledger.inputs[0].name}: holds no process to rank")
-    if method in ("default", "causal"):
-        from provgraph.workflows.causal import causal_scores
-
-        if isinstance(data, Views):
-            raise InputError("the causal method needs the events of a log; views hold none")
-        result = causal_scores(data, labels=labels, random_state=random_state, device=device)
-        return Scoring(result.scores[data.rows_of_kind("process")], result.details)
-    view = (data if isinstance(data, Views) else process_views(data)).joined
-    detector = registry.create(
-        registry.VIEW_DETECTORS, method, random_state=random_state, device=device
+    kinds = [kinds] if isinstance(kinds, str) else kinds
+    scoring = score(
+        data,
+        method=method,
+        labels=labels,
+        baseline=baseline,
+        kinds=kinds,
+        random_state=random_state,
+        device=device,
     )
-    return Scoring(detector.fit(view).anomaly_score(view), {"parameters": detector.get_params()})
+    return ranking_table(data, scoring.scores, scoring.reasons, kinds)
 
 
-def ranking_table(data: Data, scores: np.ndarray) -> pd.DataFrame:
+def ranking_table(
+    data: Data, scores: np.ndarray, reasons: pd.DataFrame | None = None, kinds: Collection[str] = ()
+) -> pd.DataFrame:
     """Return `rank`, `id`, `score`, `name` and, from a graph, more; ties are listed by id."""
     if isinstance(data, Views):
-        table = pd.DataFrame({"id": data.ids, "name": ""})
+        rows, table = np.arange(len(data.ids)), pd.DataFrame({"id": data.ids, "name": ""})
     else:
-        rows = data.rows_of_kind("process")
-        columns = ["id", "name", "host", "pid", "user", "command_line", "start", "parent"]
-        table = data.nodes[columns].iloc[rows]
-        table["parent_name"] = data.nodes["name"].array.take(data.parents[rows], allow_fill=True)
+        rows, nodes = ranked_rows(data, kinds), data.node_table
+        columns = [
+            "id",
+            "name",
+            *(["kind"] if kinds else []),
+            "host",
+            "pid",
+            "user",
+            "command_line",
+        ]
+        parents = nodes.select(["id", "name"]).take(nodes["parent"].take(rows))
+        own = nodes.select([*columns, "start"]).take(rows)
+        own = own.append_column("parent", parents["id"]).append_column(
+            "parent_name", parents["name"]
+        )
+        table = own.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)
     table.insert(1, "score", np.asarray(scores, dtype=float))
+    if reasons is not None:
+        table["reasons"] = _chief_reasons(reasons, rows)
     table = table.sort_values(["score", "id"], ascending=[False, True], ignore_index=True)
     table.insert(0, "rank", np.arange(1, len(table) + 1))
     return table
@@ -99,23 +105,60 @@ def detect(
     *,
     method: str = "default",
     labels: Sequence[Path] = (),
+    baseline: Sequence[Path] = (),
+    save_model: Path | None = None,
+    kinds: Collection[str] = (),
     random_state: int = 0,
     device: str = "auto",
     skip_invalid: bool = False,
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """Rank the processes of `inputs`, write the results to `out`, and return ranking and record."""
+    """Rank the processes of `inputs`, write the results to `out`, and return ranking and record.
+
+    `save_model` receives the normal period: the `baseline` if there is one, or else the inputs.
+    """
     started = time.perf_counter()
-    _check_method(method, bool(labels))
-    prepare_folder(out, [*inputs, *labels])
+    check_options(method, labels=bool(labels), baseline=bool(baseline or save_model), kinds=kinds)
+    given = [*inputs, *labels, *baseline]
+    prepare_folder(out, given)
+    if save_model is not None:
+        _check_model_path(save_model, out, given)
     known = read_labels(labels) if labels else None
+    normal = read_baseline(baseline, skip_invalid=skip_invalid) if baseline else None
     data = read_inputs(inputs, skip_invalid=skip_invalid)
-    scoring = score(data, method=method, labels=known, random_state=random_state, device=device)
-    ranking = ranking_table(data, scoring.scores)
-    settings = {"method": method, "seed": random_state, "device": device}
-    run = run_record(data, [*inputs, *labels], {**settings, "skip_invalid": skip_invalid})
+    scoring = score(
+        data,
+        method=method,
+        labels=known,
+        baseline=normal,
+        kinds=kinds,
+        random_state=random_state,
+        device=device,
+    )
+    ranking = ranking_table(data, scoring.scores, scoring.reasons, kinds)
+    settings = {"method": method, "seed": random_state, "device": device, "kinds": list(kinds)}
+    settings |= {"labels": list(map(str, labels)), "baseline": list(map(str, baseline))}
+    run = run_record(data, given, {**settings, "skip_invalid": skip_invalid})
     run |= {"details": scoring.details, "seconds": round(time.perf_counter() - started, 2)}
-    write_results(out, ranking, run)
+    write_results(out, data, ranking, scoring.reasons, run)
+    if save_model is not None:
+        persist.save_model(normal or Baseline(data), save_model)
     return ranking, run
+
+
+def read_baseline(paths: Sequence[Path], *, skip_invalid: bool = False) -> Baseline:
+    """Return the normal period in a model file, or in logs, a store or view tables."""
+    models = [path for path in paths if persist.is_model(path)]
+    if not models:
+        return Baseline(read_inputs(paths, skip_invalid=skip_invalid))
+    if len(paths) > 1:
+        raise InputError(f"{models[0]}: is a model, which is the whole baseline; give it alone")
+    model = persist.load_model(models[0])
+    if not isinstance(model, Baseline):
+        raise InputError(
+            f"{models[0]}: holds a {type(model).__name__}, not a baseline; "
+            "make one with provgraph detect --save-model"
+        )
+    return model
 
 
 def prepare_folder(out: Path, inputs: Sequence[Path]) -> None:
@@ -138,15 +181,38 @@ def run_record(data: Data, inputs: Sequence[Path], settings: dict[str, Any]) -> 
     return record | {"log": summarise(data.node_table, data.ledger)}
 
 
-def write_results(out: Path, ranking: pd.DataFrame, run: dict[str, Any]) -> None:
-    """Write `RESULT_FILES`; the record of a run appears only after its ranking."""
+def write_results(
+    out: Path, data: Data, ranking: pd.DataFrame, reasons: pd.DataFrame | None, run: dict[str, Any]
+) -> None:
+    """Write `RESULT_FILES`; the record of a run appears only after all the others."""
     with replacing(out / "run.json") as scratch:
         scratch.write_text(json.dumps(run, indent=2) + "\n")
         write_table(ranking, out / "ranking.csv")
+        incidents = write_report(out / "report.html", data, ranking, reasons, run)
+        if isinstance(data, Views):
+            # Those of an earlier run would pass for this one's.
+            for name in INCIDENT_FILES:
+                (out / name).unlink(missing_ok=True)
+        else:
+            export_incidents(out, incidents)
 
 
-def _check_method(method: str, has_labels: bool) -> None:
-    if method not in METHODS:
-        raise InputError(f"unknown method {method!r}; choose one of {', '.join(METHODS)}")
-    if has_labels and method not in ("default", "causal"):
-        raise InputError(f"method {method} learns from no labels; causal does")
+def _chief_reasons(reasons: pd.DataFrame, rows: np.ndarray) -> pd.Series:
+    """Return the heaviest reasons of each of `rows` as one text."""
+    chief = reasons.groupby("node").head(_REASONS_IN_TABLE).sort_values("node", kind="stable")
+    chief = chief[np.isin(chief["node"], rows)]
+    offsets = np.append(np.searchsorted(chief["node"], rows), len(chief))
+    texts = pa.chunked_array(chief["text"], pa.large_string()).combine_chunks()
+    lists = pa.LargeListArray.from_arrays(offsets, texts)
+    return pc.binary_join(lists, pa.scalar(" | ", texts.type)).to_pandas()
+
+
+def _check_model_path(path: Path, out: Path, inputs: Sequence[Path]) -> None:
+    if path.is_dir() or path.resolve() in [
+        out.resolve(),
+        *((out / n).resolve() for n in RESULT_FILES),
+    ]:
+        raise InputError(
+            f"{path}: is a folder or one of the results; --save-model takes a new file"
+        )
+    protect_inputs([path], input_files(inputs))

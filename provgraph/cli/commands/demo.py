@@ -3,20 +3,32 @@ from typing import Annotated
 
 import typer
 
-from provgraph.cli import options
-from provgraph.cli.commands import detect
+from provgraph.cli import display, options
 
 
 def command(
     out: options.OutFolder = Path("demo"),
+    attack: Annotated[
+        str, typer.Option(help="dropper, injection, cron-trojan, stolen-login, or none.")
+    ] = "dropper",
     events: Annotated[int, typer.Option(min=1, help="About how many events to write.")] = 20_000,
     seed: options.Seed = 0,
     device: options.Device = "auto",
 ) -> None:
     """Write a synthetic log with a planted attack, and run detect on it."""
+    from provgraph.labels import read_labels
     from provgraph.synthetic import write_demo
+    from provgraph.workflows.detect import detect, prepare_folder
 
-    demo = write_demo(out, events=events, seed=seed)
+    prepare_folder(out, [])
+    demo = write_demo(out, events=events, seed=seed, attack=None if attack == "none" else attack)
     print(f"Wrote the synthetic log {demo.log} and its labels, {demo.labels}\n")
-    detect.command([demo.log], out, seed=seed, device=device)
-    print(f"To judge the ranking: provgraph evaluate {out / 'ranking.csv'} --labels {demo.labels}")
+    ranking, _ = detect([demo.log], out, random_state=seed, device=device)
+    display.show_top(ranking)
+    planted = ranking.loc[read_labels(demo.labels).truth(ranking["id"])[0], "rank"]
+    if planted.empty:
+        print(f"\nNo attack was planted: all {len(ranking):,} processes are benign")
+    else:
+        ranks = ", ".join(map(str, planted))
+        print(f"\nOf {len(ranking):,} processes, the {len(planted)} planted ones rank {ranks}")
+    print(f"The report is {out / 'report.html'}")

@@ -13,22 +13,40 @@ def command(
     method: Annotated[
         str, typer.Option(help=f"default, causal, {', '.join(VIEW_DETECTORS)}.")
     ] = "default",
+    baseline: Annotated[
+        list[Path] | None,
+        typer.Option(help="A period known to be normal: logs, a store, views, or a saved model."),
+    ] = None,
+    save_model: Annotated[
+        Path | None,
+        typer.Option(help="Write a model for --baseline: of the baseline, or else of the inputs."),
+    ] = None,
+    kinds: Annotated[
+        list[str] | None,
+        typer.Option(help="Kinds of node to rank as well as processes: file,socket,... or all."),
+    ] = None,
     labels: Annotated[
         list[Path] | None,
-        typer.Option(help="A uuid,label file from which the causal method's classifier learns."),
+        typer.Option(help="Known verdicts (uuid,label), for the default or the causal method."),
     ] = None,
     seed: options.Seed = 0,
     device: options.Device = "auto",
     skip_invalid: options.SkipInvalid = False,
 ) -> None:
-    """Rank every process by how suspicious it is."""
+    """Rank every process by how suspicious it is, and write a report."""
+    from provgraph.graph.schema import KINDS
     from provgraph.workflows.detect import detect
 
+    words = " ".join(kinds or ()).lower().replace(",", " ").split()
+    singular = {f"{kind}{ending}": kind for kind in KINDS for ending in ("s", "es")}
     ranking, run = detect(
         inputs,
         out,
         method=method,
         labels=labels or (),
+        baseline=baseline or (),
+        save_model=save_model,
+        kinds=KINDS if "all" in words else [singular.get(word, word) for word in words],
         random_state=seed,
         device=device,
         skip_invalid=skip_invalid,
@@ -36,4 +54,7 @@ def command(
     if "log" in run:
         display.warn_of_losses(run["log"])
     display.show_top(ranking)
-    print(f"\nRanked {len(ranking):,} processes; the results are in {out}")
+    what = "nodes" if words else "processes"
+    print(f"\nRanked {len(ranking):,} {what}. The results are in {out}; start with report.html")
+    if save_model is not None:
+        print(f"Saved the normal period as {save_model}, for use with --baseline")

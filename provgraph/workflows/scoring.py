@@ -1,0 +1,158 @@
+"""Scoring a graph or views with any of the detection methods."""
+
+from collections.abc import Collection
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from provgraph import registry
+from provgraph.detect.baseline import Baseline
+from provgraph.detect.default import Settings, Survey
+from provgraph.detect.default_reasons import process_reasons
+from provgraph.detect.fusion import fuse_views
+from provgraph.detect.objects import object_reasons
+from provgraph.errors import InputError
+from provgraph.features.contacts import node_kinds
+from provgraph.features.views import Views, process_views
+from provgraph.graph.provenance import ProvenanceGraph
+from provgraph.graph.schema import KINDS
+from provgraph.labels import ATTACK, BENIGN, Labels
+from provgraph.workflows.inputs import Data
+
+METHODS = ("default", "causal", *registry.VIEW_DETECTORS)
+
+
+class Scoring(NamedTuple):
+    """One score per process, in the order of the graph's nodes or the views' rows.
+
+    With `kinds`, there is one for each of `ranked_rows`. `reasons` has `node` (a row of the
+    graph's nodes, or of the views), `event` (the row of the graph's events that is the evidence,
+    or -1), `signal`, `weight` and `text`, the heaviest first for each node. It is None for methods
+    that give no reasons.
+    """
+
+    scores: np.ndarray
+    details: dict[str, Any]
+    reasons: pd.DataFrame | None = None
+
+
+def score(
+    data: Data,
+    *,
+    method: str = "default",
+    labels: Labels | None = None,
+    baseline: Data | Baseline | None = None,
+    kinds: Collection[str] = (),
+    random_state: int = 0,
+    device: str = "auto",
+) -> Scoring:
+    """Score each process, and each node of the other `kinds`; see `rank` for the options."""
+    check_options(method, labels=labels is not None, baseline=baseline is not None, kinds=kinds)
+    if isinstance(data, Views):
+        if method == "causal":
+            raise InputError("the causal method needs the events of a log; views hold none")
+        if set(kinds) - {"process"}:
+            raise InputError("views hold only processes; other kinds need a log or a store")
+    elif not len(ranked_rows(data)):
+        raise InputError(f"{data.ledger.inputs[0].name}: holds no process to rank")
+    if baseline is not None and not isinstance(baseline, Baseline):
+        baseline = Baseline(baseline)
+
+    if method == "causal":
+        from provgraph.workflows.causal import causal_scores
+
+        result = causal_scores(data, labels=labels, random_state=random_state, device=device)
+        return Scoring(result.scores[ranked_rows(data, kinds)], result.details)
+    if method != "default":
+        detector = registry.create(
+            registry.VIEW_DETECTORS, method, random_state=random_state, device=device
+        )
+        return _score_with(detector, data, baseline, kinds)
+    if isinstance(data, Views):
+        normal = None if baseline is None else _normal_views(baseline, data)
+        reasons = fuse_views(data, normal=normal, verdicts=_verdicts(labels, data.ids))
+        return _add_up(reasons, np.arange(len(data.ids)), {})
+    return _score_graph(data, labels, baseline, kinds)
+
+
+def check_options(method: str, *, labels: bool, baseline: bool, kinds: Collection[str]) -> None:
+    """Refuse options that are unknown or do not go together."""
+    if method not in METHODS:
+        raise InputError(f"unknown method {method!r}; choose one of {', '.join(METHODS)}")
+    if labels and method not in ("default", "causal"):
+        raise InputError(f"method {method} takes no labels; default and causal do")
+    if baseline and method == "causal":
+        raise InputError("method causal takes no baseline; all other methods do")
+    if unknown := [kind for kind in kinds if kind not in KINDS]:
+        raise InputError(f"unknown kind {unknown[0]!r}; choose among {', '.join(KINDS)}")
+
+
+def ranked_rows(graph: ProvenanceGraph, kinds: Collection[str] = ()) -> np.ndarray:
+    """Return the rows of the processes and of the nodes of other `kinds`."""
+    return np.flatnonzero(np.isin(KINDS, ["process", *kinds])[node_kinds(graph)])
+
+
+def _score_graph(
+    graph: ProvenanceGraph, labels: Labels | None, baseline: Baseline | None, kinds: Collection[str]
+) -> Scoring:
+    normal = None if baseline is None else baseline.behaviours()
+    if baseline is not None and normal is None:
+        raise InputError("the baseline was made from views; a log needs one made from a log")
+    verdicts = _verdicts(labels, graph.node_table["id"])
+    survey, settings = Survey(graph), Settings()
+    suspicion = survey.judge(settings, normal=normal, verdicts=verdicts)
+    reasons, rows = process_reasons(survey.nodes, suspicion), ranked_rows(graph, kinds)
+    if len(rows) > len(suspicion.scores):
+        objects = object_reasons(survey, suspicion.facts, suspicion.scores, settings)
+        if verdicts is not None:
+            objects = objects[verdicts[objects["node"]] != BENIGN]
+        reasons = pd.concat([reasons, objects[np.isin(objects["node"], rows)]])
+        reasons = reasons.sort_values("node", kind="stable", ignore_index=True)
+    return _add_up(reasons, rows, {"parameters": asdict(settings)})
+
+
+def _add_up(reasons: pd.DataFrame, rows: np.ndarray, details: dict[str, Any]) -> Scoring:
+    # Rounding keeps equal evidence tied, in whatever order it was multiplied and added.
+    scores = np.bincount(reasons["node"], reasons["weight"], rows[-1] + 1)[rows].round(9)
+    return Scoring(scores, details, reasons)
+
+
+def _score_with(
+    detector: Any, data: Data, baseline: Baseline | None, kinds: Collection[str]
+) -> Scoring:
+    """Score the joined views with a detector that is fitted on them, or on the baseline's."""
+    views = data if isinstance(data, Views) else process_views(data)
+    view = usual = views.joined
+    if baseline is not None:
+        normal = _normal_views(baseline, views).joined
+        columns = view.columns.union(normal.columns)
+        view, usual = view.reindex(columns=columns), normal.reindex(columns=columns)
+    scores = detector.fit(usual).anomaly_score(view)
+    if isinstance(data, ProvenanceGraph) and len(rows := ranked_rows(data, kinds)) > len(scores):
+        survey, settings, lowest = Survey(data), Settings(), scores.min()
+        objects = object_reasons(survey, survey.weigh(settings), scores - lowest, settings)
+        of_nodes = lowest + np.bincount(objects["node"], objects["weight"], data.n_nodes)
+        of_nodes[survey.nodes.processes] = scores
+        scores = of_nodes[rows]
+    return Scoring(scores, {"parameters": detector.get_params()})
+
+
+def _normal_views(baseline: Baseline, views: Views) -> Views:
+    normal = baseline.views()
+    if missing := [name for name in views if name not in normal]:
+        raise InputError(f"the baseline lacks the view {missing[0]}; it has {', '.join(normal)}")
+    return Views({name: normal[name] for name in views})
+
+
+def _verdicts(labels: Labels | None, ids: Any) -> np.ndarray | None:
+    if labels is None:
+        return None
+    ids = ids.to_numpy()
+    verdicts = labels.lookup(ids)
+    if not np.isin(verdicts, (ATTACK, BENIGN)).any():
+        raise InputError(
+            f"the labels call nothing in this input attack or benign; its ids look like {ids[0]!r}"
+        )
+    return verdicts
