@@ -26,45 +26,47 @@ _NAMESPACES = (
 _WRAPPERS = ("string", "long", "int", "array", "map", *(f"{space}UUID" for space in _NAMESPACES))
 
 
+def _datum(kind: int, *paths: str) -> tuple[int, *tuple[str, ...]]:
+    return (kind, *(f"datum.*.{path}" for path in paths))
+
+
+# Fields of different record types share a column where they can, which keeps the columns few.
+COLUMNS = {
+    "record_type": (KEY, "datum.*"),
+    "producer": (TEXT, "source"),
+    "host": (ID, "hostId", "datum.*.hostId", "datum.*.baseObject.hostId"),
+    "uuid": _datum(RAW_ID, "uuid"),
+    "type": _datum(TEXT, "type"),
+    "subject": _datum(ID, "subject", "parentSubject"),
+    "object": _datum(ID, "predicateObject", "localPrincipal"),
+    "object2": _datum(ID, "predicateObject2"),
+    "path": _datum(
+        TEXT,
+        "predicateObjectPath",
+        "baseObject.properties.path",
+        "baseObject.properties.filename",
+        "key",
+    ),
+    "path2": _datum(TEXT, "predicateObject2Path", "localAddress"),
+    "partial_path": _datum(TEXT, "properties.partial_path"),
+    "name": _datum(TEXT, "name", "names", "hostName", "username"),
+    "program": _datum(TEXT, "properties.exec"),
+    "process_name": _datum(TEXT, "properties.name"),
+    "image": _datum(TEXT, "properties.path", "properties.ImageFileName"),
+    "command_line": _datum(TEXT, "cmdLine", "properties.cmdLine", "properties.CommandLine"),
+    "user": _datum(TEXT, "userId", "properties.arg_uid", "properties.arg_euid"),
+    "direction": _datum(TEXT, "properties.opm"),
+    "address": _datum(TEXT, "remoteAddress", "properties.address"),
+    "port": _datum(NUMBER, "remotePort", "properties.port"),
+    "time": _datum(NUMBER, "timestampNanos", "startTimestampNanos"),
+    "thread": _datum(NUMBER, "threadId", "cid", "localPort"),
+    "size": _datum(NUMBER, "size", "properties.tgid"),
+}
+
+
 @cache
 def cdm_fields() -> Fields:
-    """Return the fields in use. Those of different record types share a column where they can."""
-
-    def datum(kind: int, *paths: str) -> tuple[int, *tuple[str, ...]]:
-        return (kind, *(f"datum.*.{path}" for path in paths))
-
-    columns = {
-        "record_type": (KEY, "datum.*"),
-        "producer": (TEXT, "source"),
-        "host": (ID, "hostId", "datum.*.hostId", "datum.*.baseObject.hostId"),
-        "uuid": datum(RAW_ID, "uuid"),
-        "type": datum(TEXT, "type"),
-        "subject": datum(ID, "subject", "parentSubject"),
-        "object": datum(ID, "predicateObject", "localPrincipal"),
-        "object2": datum(ID, "predicateObject2"),
-        "path": datum(
-            TEXT,
-            "predicateObjectPath",
-            "baseObject.properties.path",
-            "baseObject.properties.filename",
-            "key",
-        ),
-        "path2": datum(TEXT, "predicateObject2Path", "localAddress"),
-        "partial_path": datum(TEXT, "properties.partial_path"),
-        "name": datum(TEXT, "name", "names", "hostName", "username"),
-        "program": datum(TEXT, "properties.exec"),
-        "process_name": datum(TEXT, "properties.name"),
-        "image": datum(TEXT, "properties.path", "properties.ImageFileName"),
-        "command_line": datum(TEXT, "cmdLine", "properties.cmdLine", "properties.CommandLine"),
-        "user": datum(TEXT, "userId", "properties.arg_uid", "properties.arg_euid"),
-        "direction": datum(TEXT, "properties.opm"),
-        "address": datum(TEXT, "remoteAddress", "properties.address"),
-        "port": datum(NUMBER, "remotePort", "properties.port"),
-        "time": datum(NUMBER, "timestampNanos", "startTimestampNanos"),
-        "thread": datum(NUMBER, "threadId", "cid", "localPort"),
-        "size": datum(NUMBER, "size", "properties.tgid"),
-    }
-    return Fields(columns, _WRAPPERS)
+    return Fields(COLUMNS, _WRAPPERS)
 
 
 def is_avro(head: bytes) -> bool:

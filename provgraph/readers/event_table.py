@@ -107,6 +107,8 @@ def table_batch(table: pd.DataFrame, source: str, columns: Mapping[str, str]) ->
     _, first = np.unique(np.where(valid, subject, NULL), return_index=True)
     first = first[valid[first]]
     is_named = np.isin(subject[first], subject[program != NULL])
+    if is_named.any():  # Then a child is better known by its parent's name.
+        is_named |= np.isin(subject[first], events.object[events.type == type_code("FORK")])
     entities = batch.entities(
         np.zeros(len(first), np.int64),
         id=subject[first],

@@ -7,7 +7,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -22,6 +22,7 @@ from provgraph.graph.pool import PADDING
 
 HEAD_BYTES = 1 << 16
 CHUNK_BYTES = 1 << 22
+_CAREFUL_BYTES = 1 << 12
 
 _COMPRESSION_SUFFIX = re.compile(r"\.(gz|xz|bz2|zst)$", re.IGNORECASE)
 _WORKBOOKS = (".xlsx", ".xlsm", ".ods")  # These are zips too.
@@ -63,32 +64,27 @@ class Source:
     @contextmanager
     def chunks(self) -> Iterator["Chunks"]:
         """Yield a reader of large pieces, which takes damage as the end of the data."""
-        with self.open() as stream:
-            yield Chunks(self, stream)
+        with ExitStack() as streams:
+            yield Chunks(self, lambda: streams.enter_context(self.open()))
 
 
 class Chunks:
     """Reads a stream in pieces; the caller hands back the unfinished end of each."""
 
-    def __init__(self, source: Source, stream: Any) -> None:
-        self._source, self._stream = source, stream
+    def __init__(self, source: Source, open_stream: Callable[[], Any]) -> None:
+        self._source, self._open_stream = source, open_stream
+        self._stream = open_stream()
+        self._near_damage = False
         self.offset = 0
         self.ended = False
 
-    def read(self, carried: bytes = b"", size: int = CHUNK_BYTES) -> tuple[np.ndarray, int]:
+    def read(self, carried: bytes = b"", size: int | None = None) -> tuple[np.ndarray, int]:
         """Return a padded buffer of `carried` and up to `size` more bytes, and its length."""
-        length, limit = len(carried), len(carried) + size
+        length, limit = len(carried), len(carried) + (size or CHUNK_BYTES)
         buffer = np.empty(limit + PADDING, np.uint8)
         buffer[:length] = np.frombuffer(carried, np.uint8)
         while length < limit and not self.ended:
-            try:
-                n_read = self._stream.readinto1(buffer[length:limit])
-            except _DAMAGE as error:
-                n_read = 0
-                self._source.damage = (
-                    f"{self._source.name}: cut off or damaged at byte offset {self.offset} "
-                    f"of its content ({error})"
-                )
+            n_read = self._read_into(buffer[length:limit])
             self.ended = not n_read
             self.offset += n_read
             length += n_read
@@ -99,6 +95,24 @@ class Chunks:
         """Return the next `size` bytes, or fewer at the end."""
         buffer, length = self.read(size=size)
         return buffer[:length].tobytes()
+
+    def _read_into(self, space: np.ndarray) -> int:
+        try:
+            return self._stream.readinto1(space[:_CAREFUL_BYTES] if self._near_damage else space)
+        except _DAMAGE as error:
+            cause = error
+        if not self._near_damage:
+            # A decompressor that fails drops what the same call had already read.
+            self._near_damage = True
+            with suppress(*_DAMAGE):
+                self._stream = self._open_stream()
+                self._stream.seek(self.offset)
+                return self._read_into(space)
+        self._source.damage = (
+            f"{self._source.name}: cut off or damaged at byte offset {self.offset} "
+            f"of its content ({cause})"
+        )
+        return 0
 
 
 class _Metered(io.RawIOBase):

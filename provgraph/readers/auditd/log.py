@@ -26,7 +26,7 @@ def read(sources: list[Source]) -> Iterator[Task]:
     hosts = _default_hosts(sources)
     reader = _Reader()
     # A higher number is an older file, but its first record says so more surely.
-    for source in sorted(reversed(sources), key=_first_record):
+    for source in sorted(sources[::-1], key=_first_record):
         for lines in line_runs(source):
             reader.grouper.add(lines, hosts[source.name], reader.accounts[source.name])
             yield from reader.drain(leave=WINDOW)
@@ -62,9 +62,11 @@ class _Reader:
         if call.source != self._source:
             yield from self._rows()
             self._source = call.source
+        n_events = len(self._translator.events)
         try:
             self._translator.translate(call, has_child)
         except ValueError as error:
+            del self._translator.events[n_events:]
             n_records = 1 + sum(map(len, call.others.values()))
             cause = f"a value in the records of this call is malformed ({error})"
             self.accounts[call.source].reject(f"{call.source}: line {call.line}", cause, n_records)
@@ -78,7 +80,7 @@ class _Reader:
 
     def _rows(self) -> Iterator[Task]:
         translator = self._translator
-        if translator.events:
+        if translator.events or translator.entities:
             yield partial(_batch, self._source, translator.entities, translator.events)
             translator.entities, translator.events = [], []
 

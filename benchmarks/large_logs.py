@@ -1,0 +1,102 @@
+"""Large logs made of copies of the public captures. Each copy has entities of its own."""
+
+import io
+import lzma
+import re
+import zipfile
+from collections.abc import Iterator
+from itertools import count, islice
+from pathlib import Path
+from typing import Any
+
+import fastavro
+import numpy as np
+
+from benchmarks.measure import DATA
+
+_CDM18 = DATA / "cdm/cadets/cdm18"
+_SYNC = bytes(range(16))
+_UUID_START = re.compile(rb"[0-9a-f]{4}(?=[0-9a-f]{4}(-[0-9a-f]{4}){3}-[0-9a-f]{12})")
+
+
+def write_cdm_avro(path: Path, n_records: int) -> int:
+    """Write at least `n_records` records as uncompressed Avro, and return their number."""
+    records, schema = [], None
+    for capture in sorted(_CDM18.glob("*.bin")):
+        with capture.open("rb") as file:
+            reader = fastavro.reader(file, return_record_name=True)
+            records += reader
+            schema = schema or reader.writer_schema
+
+    def encode(prefix: bytes) -> np.ndarray:
+        file = io.BytesIO()
+        marked = (_with_id_prefix(record, prefix) for record in records)
+        fastavro.writer(file, schema, marked, sync_marker=_SYNC, sync_interval=1 << 16)
+        return np.frombuffer(file.getbuffer(), np.uint8)
+
+    content = encode(b"\0\0")
+    places = np.flatnonzero(content != encode(b"\xff\xff")).reshape(-1, 2)
+    header_bytes = content.tobytes().index(_SYNC) + len(_SYNC)
+    n_copies = -(-n_records // len(records))
+    with path.open("wb") as file:
+        file.write(content[:header_bytes].data)
+        for copy in range(n_copies):
+            content[places] = divmod(copy, 256)
+            file.write(content[header_bytes:].data)
+    return n_copies * len(records)
+
+
+def write_cdm_json(path: Path, n_records: int) -> int:
+    captures = sorted(_CDM18.glob("*.json.xz"))
+    return _write_copies(
+        path, b"".join(lzma.decompress(p.read_bytes()) for p in captures), n_records
+    )
+
+
+def write_sysmon_json(path: Path, n_records: int) -> int:
+    with zipfile.ZipFile(DATA / "sysmon/campaign_02.zip") as archive:
+        text = archive.read(archive.namelist()[0])
+    return _write_copies(path, text.replace(b'"Hostname":"', b'"Hostname":"####'), n_records)
+
+
+def write_auditd(path: Path, n_records: int) -> int:
+    with path.open("wb") as file:
+        file.writelines(islice(_audit_lines(), n_records))
+    return n_records
+
+
+def _audit_lines() -> Iterator[bytes]:
+    text = lzma.decompress((DATA / "auditd/audit_with_sshd_vim.log.xz").read_bytes())
+    text += (DATA / "auditd/auparse_test4.log").read_bytes()
+    stamps = list(dict.fromkeys(re.findall(rb"audit\([\d.:]+\)", text)))
+    serials = count(1)
+    for copy in count():
+        new = {s: b"audit(%.3f:%d)" % (1.7e9 + (n := next(serials)) / 1000, n) for s in stamps}
+        renumbered = re.sub(rb"audit\([\d.:]+\)", lambda found, new=new: new[found[0]], text)
+        yield from renumbered.replace(b"pid=", b"pid=%d" % (copy + 1)).splitlines(keepends=True)
+
+
+def _write_copies(path: Path, text: bytes, n_records: int) -> int:
+    """Write copies in which each UUID's first digits, and each `####`, are the copy's number."""
+    text = text.rstrip() + b"\n"
+    starts = [
+        m.start() for pattern in (_UUID_START, re.compile(b"####")) for m in pattern.finditer(text)
+    ]
+    places = np.add.outer(starts, np.arange(4))
+    content, n_lines = np.frombuffer(bytearray(text), np.uint8), text.count(b"\n")
+    n_copies = -(-n_records // n_lines)
+    with path.open("wb") as file:
+        for copy in range(n_copies):
+            content[places] = list(b"%04x" % copy)
+            file.write(content.data)
+    return n_copies * n_lines
+
+
+def _with_id_prefix(value: Any, prefix: bytes) -> Any:
+    if isinstance(value, bytes) and len(value) == 16:
+        return prefix + value[len(prefix) :]
+    if isinstance(value, tuple):
+        return value[0], _with_id_prefix(value[1], prefix)
+    if isinstance(value, dict):
+        return {key: _with_id_prefix(item, prefix) for key, item in value.items()}
+    return value
