@@ -1,4 +1,4 @@
-"""The default detector on a graph: weigh what each process did, and carry that along its lineage."""
+"""The default detector on a graph: weigh what processes did, and carry it along their lineage."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -24,7 +24,7 @@ class Settings:
     """The detector's few numbers, which are the same for every log; see `spread` and `weigh`."""
 
     forward: float = 0.9
-    backward: float = 0.6
+    backward: float = 0.5
     crowd: float = 20
     periods: int = 8
 

@@ -17,8 +17,8 @@ from provgraph.graph.schema import Kind
 NO_TIME = np.iinfo(np.int64).min
 UNNAMED = "an unknown process"
 
-# A file that more programs write is a terminal or a log, which shells read but do not obey.
-_MOST_SCRIPT_WRITERS = 3
+# A file that more programs use is a terminal, a device or a log, which shells do not obey.
+_MOST_SCRIPT_USERS = 5
 
 
 class Nodes:
@@ -54,7 +54,7 @@ def find_facts(nodes: Nodes, contacts: Contacts) -> pd.DataFrame:
     """
     acts = contacts.acts
     starts = _starts(nodes, acts)
-    sockets = acts[acts["act"].isin((Act.ACCEPT, Act.TALK))]
+    sockets = acts[acts["act"].isin((Act.ACCEPT, Act.CONNECT, Act.TALK))]
     sockets = sockets[~nodes.addresses.isna()[sockets["other"]]]
     parts = [
         as_facts("child", starts, nodes.name(starts["other"]), nodes.name(starts["process"])),
@@ -102,14 +102,19 @@ def _starts(nodes: Nodes, acts: pd.DataFrame) -> pd.DataFrame:
 
 def _network_facts(nodes: Nodes, sockets: pd.DataFrame) -> list[pd.DataFrame]:
     inbound = sockets["other"].isin(sockets.loc[sockets["act"] == Act.ACCEPT, "other"])
+    sockets = sockets.drop_duplicates(["process", "other"]).assign(inbound=inbound)
+    # A program that works through a connection which another opened is run from afar.
+    opener = nodes.name(sockets.groupby("other")["process"].transform("first"))
+    lent = (sockets["act"] == Act.TALK) & (opener != nodes.name(sockets["process"]))
     facts = []
-    # A client's port means nothing, so those who call in are told apart by address alone.
-    for form, rows, peers in (
-        ("connect", sockets[~inbound], nodes.names),
-        ("accept", sockets[inbound], nodes.addresses),
+    for form, wanted, details in (
+        ("connect", ~sockets["inbound"], _take(nodes.names, sockets["other"])),
+        # A client's port means nothing, so those who call in are told apart by address alone.
+        ("accept", sockets["inbound"], _take(nodes.addresses, sockets["other"])),
+        ("lent socket", lent, opener),
     ):
-        rows = rows.assign(peer=_take(peers, rows["other"])).drop_duplicates(["process", "peer"])
-        facts.append(as_facts(form, rows, nodes.name(rows["process"]), rows["peer"]))
+        rows = sockets.assign(detail=details)[wanted].drop_duplicates(["process", "detail"])
+        facts.append(as_facts(form, rows, nodes.name(rows["process"]), rows["detail"]))
     return facts
 
 
@@ -118,11 +123,12 @@ def _written_code(
 ) -> pd.DataFrame:
     """Return each use as code of what a `source` wrote in the log, and whether it was `online`.
 
-    What a process reads may be a script if the process goes on to start another.
+    What a process reads before it starts its first child may be a script.
     """
-    last_start = np.full(len(nodes.kinds) + 1, NO_TIME)
-    np.maximum.at(last_start, starts["other"], starts["time"])
-    obeyed = (acts["act"] == Act.READ) & (last_start[acts["process"]] >= acts["time"])
+    eldest = starts.sort_values("time").drop_duplicates("other")
+    first_start = np.full(len(nodes.kinds) + 1, NO_TIME)
+    first_start[eldest["other"]] = eldest["time"]
+    obeyed = (acts["act"] == Act.READ) & (acts["time"] <= first_start[acts["process"]])
     rows = acts[obeyed | acts["act"].isin((Act.RUN, Act.LOAD, Act.WRITE))]
     # Sensors often give one path several nodes.
     rows = rows.assign(file=nodes.same_name(rows["other"]))
@@ -135,11 +141,12 @@ def _written_code(
     code = code.assign(source=found["process"].to_numpy(), sent=found["time"].to_numpy())
     code["online"] = _first_online(nodes, sockets)[code["source"]] <= code["sent"]
 
-    writers = writes[["file"]].assign(program=nodes.name(writes["process"])).drop_duplicates()
-    n_writers = writers["file"].value_counts().reindex(code["file"]).to_numpy()
+    users = acts.loc[acts["other"].isin(code["other"]), ["other", "process"]]
+    users = users.assign(process=nodes.name(users["process"])).drop_duplicates()
+    n_users = users["other"].value_counts().reindex(code["other"]).to_numpy()
     is_script = (
         (nodes.name(code["source"]) != nodes.name(code["process"]))
-        & (n_writers <= _MOST_SCRIPT_WRITERS)
+        & (n_users <= _MOST_SCRIPT_USERS)
         # Shells read pipes all day; only what comes from the network counts.
         & ((nodes.kinds[code["other"]] == Kind.FILE) | code["online"])
     )

@@ -103,7 +103,7 @@ def _carry_forward(
     n_sent: np.ndarray,
     n_before: np.ndarray,
 ) -> None:
-    """Take the steps, which number the evidence, then the sendings of links, then their arrivals."""
+    """Take the steps, which number the evidence, the sendings of links, then their arrivals."""
     n_facts, n_links, n_signals = len(evidence.time), len(links.time), held.weight.shape[1]
     for step in steps:
         if step < n_facts:

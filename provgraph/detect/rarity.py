@@ -31,11 +31,22 @@ def weigh(
     `normal` holds the behaviours of a normal period, from `count_behaviours`.
     """
     table, rows = count_behaviours(facts)
+    period = _periods(facts["time"].to_numpy(), periods)
+
+    def rarity_of(groups: np.ndarray, counts: np.ndarray, period: np.ndarray) -> np.ndarray:
+        n_periods = np.bincount(pd.unique(groups * periods + period) // periods)
+        by_count = np.maximum(0, 1 - np.log(counts) / np.log(n_processes + 1))
+        return (by_count * (1 - (n_periods - 1) / periods))[groups]
+
     peers = table.groupby(["form", "subject", "n"])
-    group = peers.ngroup().to_numpy()[rows]
     as_rare = peers["n"].sum().groupby(level=["form", "subject"]).cumsum().to_numpy()
-    rarity = np.maximum(0, 1 - np.log(as_rare) / np.log(n_processes + 1))
-    rarity = (rarity * (1 - (_periods_seen(facts, group, periods) - 1) / periods))[group]
+    rarity = rarity_of(peers.ngroup().to_numpy()[rows], as_rare, period)
+    # A name server or a proxy is less news, even for a program that seldom calls it.
+    calls = (facts["form"] == "connect").to_numpy()
+    endpoints = pd.factorize(facts.loc[calls, "detail"])[0]
+    of_endpoint = rarity_of(endpoints, np.bincount(endpoints), period[calls])
+    rarity[calls] = np.minimum(rarity[calls], (rarity[calls] + of_endpoint) / 2)
+
     facts = facts.assign(n=table["n"].to_numpy()[rows])
     if normal is None:
         return facts.assign(rarity=rarity)
@@ -48,15 +59,11 @@ def weigh(
     return facts.assign(rarity=rarity, n_normal=n_normal)
 
 
-def _periods_seen(facts: pd.DataFrame, group: np.ndarray, periods: int) -> np.ndarray:
-    """Return in how many of the log's periods each group of facts occurs."""
-    if facts.empty:
-        return np.zeros(0)
-    times = facts["time"].to_numpy()
-    # Whole numbers keep the cuts the same whenever the log began.
-    first, last = np.quantile(times[times > 0] if (times > 0).any() else 0, _SPAN, method="nearest")
-    period = (times.clip(first, last) - first) // ((last - first) // periods + 1)
-    return np.bincount(pd.unique(group * periods + period) // periods)
+def _periods(times: np.ndarray, periods: int) -> np.ndarray:
+    """Return in which of the log's equal periods each time lies."""
+    known = times[times > 0]
+    first, last = np.quantile(known, _SPAN, method="nearest") if len(known) else (0, 0)
+    return (times.clip(first, last) - first) // ((last - first) // periods + 1)
 
 
 def _look_up(counts: pd.Series, table: pd.DataFrame) -> np.ndarray:

@@ -25,13 +25,13 @@ class Act(IntEnum):
     WRITE = 3
     READ = 4
     ACCEPT = 5
-    TALK = 6
-    INJECT = 7
-    TAMPER = 8
-    INSPECT = 9
+    CONNECT = 6
+    TALK = 7
+    INJECT = 8
+    TAMPER = 9
+    INSPECT = 10
 
 
-_TRANSFERS = "READ RECVFROM RECVMSG SENDMSG SENDTO WRITE"
 _MEANINGS = (
     (Act.START, Kind.PROCESS, "FORK CLONE EXECUTE CHANGE_PRINCIPAL"),
     (Act.INJECT, Kind.PROCESS, "CREATE_THREAD WRITE"),
@@ -44,7 +44,8 @@ _MEANINGS = (
     (Act.WRITE, Kind.PIPE, "WRITE"),
     (Act.READ, Kind.PIPE, "READ"),
     (Act.ACCEPT, Kind.SOCKET, "ACCEPT"),
-    (Act.TALK, Kind.SOCKET, f"CONNECT {_TRANSFERS}"),
+    (Act.CONNECT, Kind.SOCKET, "CONNECT"),
+    (Act.TALK, Kind.SOCKET, "READ RECVFROM RECVMSG SENDMSG SENDTO WRITE"),
 )
 _ACTS = np.full((len(EVENT_TYPES), len(KINDS)), -1, dtype=np.int8)
 for _act, _kind, _types in _MEANINGS:
