@@ -43,7 +43,7 @@ class Delimited:
         numbered = [(row, reader.line_num) for row in reader]
         if all(is_blank(row) for row, _ in numbered):
             raise InputError(f"{path}: is empty")
-        self.names, first_row = find_layout([row for row, _ in numbered], header)
+        self.names, first_row, self.headerless = find_layout([row for row, _ in numbered], header)
         self.lines_above: int = numbered[first_row - 1][1] if first_row else 0
         self._head = head[self.lines_above :]
 

@@ -24,6 +24,7 @@ _VALUE = re.compile(
 class Layout(NamedTuple):
     names: list[str]
     first_row: int  # Index of the first row below the header.
+    headerless: bool = False
 
 
 def is_blank(row: Row) -> bool:
@@ -52,7 +53,7 @@ def find_layout(rows: Sequence[Row], header: bool | None) -> Layout:
         header = not _is_data(top, [rows[index] for index in filled if index > start])
     if header:
         return Layout(clean_names(top), start + 1)
-    return Layout([str(number + 1) for number in range(len(top))], start)
+    return Layout([str(number + 1) for number in range(len(top))], start, headerless=True)
 
 
 def _ends_notes(row: Row, notes: Sequence[Row], below: Sequence[Row], set_apart: bool) -> bool:
@@ -62,11 +63,16 @@ def _ends_notes(row: Row, notes: Sequence[Row], below: Sequence[Row], set_apart:
         return not row[0].startswith("#")
     if not (narrower or set_apart) or row in notes:
         return False
-    if _starts_with_id(row) or _names_values(row, below):
-        return narrower or not any(map(_is_value, row))
+    names = _names_values(row, below)
+    if not narrower:  # The notes are as wide as the table, so they could be its first rows.
+        titled = _reach(notes[0]) < _reach(row)
+        is_header = (names or (titled and _starts_with_id(row))) and not any(map(_is_value, row))
+        return is_header and (titled or not _names_values(notes[0], notes[1:]))
+    if names or _starts_with_id(row):
+        return True
     # One word above rows of data could be a header that lacks fields.
     titles = all(_reach(note) == 1 and _is_word(note[0]) for note in notes)
-    return titles and narrower and (set_apart or " " in notes[0][0] or not _is_data(row, below))
+    return titles and (set_apart or " " in notes[0][0] or not _is_data(row, below))
 
 
 def _starts_with_id(row: Row) -> bool:

@@ -45,7 +45,7 @@ def read_table(
     ----------
     header
         Whether the first row holds names; by default its cells decide. Without a header,
-        columns are named "1", "2" and so on.
+        columns are named "1", "2" and so on, and the frame's `attrs["headerless"]` is True.
     text
         True, or the names of some columns, to get cells as written: `str`, and missing only
         where empty. Parquet columns keep their stored type. `infer_types` does the rest later.
@@ -62,15 +62,18 @@ def read_table(
         cells = _read_parquet(path)
         return cells if text is True else infer_types(cells, path, _named(cells, text))
     if suffix in WORKBOOK:
-        table = _read_workbook(path, header)
+        table, headerless = _read_workbook(path, header)
     else:
         with open_delimited(path, header) as file:
-            table = file.cells()
+            table, headerless = file.cells(), file.headerless
     columns = _tidy(table, path, keep_empty_rows)
     kept = set(columns) if text is True else _named(columns, text)
     typed = type_columns({name: columns[name] for name in columns if name not in kept}, path)
     typed |= {name: pd.array(columns[name], dtype="str") for name in kept}
-    return pd.DataFrame({name: typed[name] for name in columns})
+    frame = pd.DataFrame({name: typed[name] for name in columns})
+    if headerless:
+        frame.attrs["headerless"] = True
+    return frame
 
 
 def _named(columns: Iterable[str], text: bool | Collection[str]) -> set[str]:
@@ -115,7 +118,7 @@ def from_parquet(table: pa.Table) -> pd.DataFrame:
     return pd.DataFrame({name: column for name, (_, column) in zip(names, columns, strict=True)})
 
 
-def _read_workbook(path: PathLike, header: bool | None) -> pa.Table:
+def _read_workbook(path: PathLike, header: bool | None) -> tuple[pa.Table, bool]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     with Path(path).open("rb") as file:
@@ -136,8 +139,8 @@ def _read_workbook(path: PathLike, header: bool | None) -> pa.Table:
     rows = [[_cell_text(cell) for cell in row] for sheet in tables.values() for row in sheet]
     if all(map(is_blank, rows[:SAMPLE_ROWS])):
         raise InputError(f"{path}: is empty")
-    names, first_row = find_layout(rows[:SAMPLE_ROWS], header)
-    return to_table(rows[first_row:], names)
+    names, first_row, headerless = find_layout(rows[:SAMPLE_ROWS], header)
+    return to_table(rows[first_row:], names), headerless
 
 
 def _cell_text(cell: object) -> str:

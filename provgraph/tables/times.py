@@ -14,8 +14,8 @@ _CLOCK = (
     r"(?i)^(?P<before>.*?)(?:(?:^|[\sT,:@_]+)(?P<hour>\d{1,2})(?P<rest>:\d\d(?::\d\d(?:[.,]\d+)?)?)"
     r"\s*(?P<half>[AP]M)?\s*(?:Z|UTC|GMT)?\s*(?P<zone>[-+]\d\d(?::?\d\d)?)?(?P<after>\s+\d{4})?)?$"
 )
-_DATES = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y")
-_DATES += ("%d %b %Y", "%b %d %Y", "%d %b %y")
+_NAMED_MONTHS = ("%d %b %Y", "%b %d %Y", "%d %b %y")
+_DATES = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", *_NAMED_MONTHS)
 # Where seconds, milliseconds and microseconds since 1970 end, and so how a unit is known.
 _UNIT_ENDS = np.array([1e11, 1e14, 1e17])
 _FILETIMES = (1.2e17, 1.6e17)  # 1981 to 2108; as nanoseconds, 1973 to 1975.

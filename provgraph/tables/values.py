@@ -1,7 +1,7 @@
 """From cells as written to numbers and text. Rules run once per distinct cell of a column."""
 
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,14 +11,14 @@ import pyarrow.compute as pc
 from provgraph.errors import InputError
 from provgraph.output import PathLike
 
-Values = np.ndarray | pd.api.extensions.ExtensionArray
+Values: TypeAlias = np.ndarray | pd.api.extensions.ExtensionArray
 
 # The apostrophe that `write_table` puts before text that a spreadsheet would run.
 FORMULA_GUARD = r"^'('*\s*[=+@-])"
 TRUTHS = {"false": 0, "true": 1}
+_SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!")
 # These mean "no value" only among numbers: a process may well be called `null`.
-NO_NUMBER = ("na", "n/a", "nan", "-nan", "<na>", "null", "none", "?", "-", "#n/a", "#div/0!")
-NO_NUMBER += ("#value!", "#num!", "#ref!", "#name?", "#null!")
+NO_NUMBER = ("na", "n/a", "nan", "-nan", "<na>", "null", "none", "?", "-", *_SPREADSHEET_ERRORS)
 
 _SPACE = "[ '\u00a0\u202f\u2019]"
 _INTEGER = r"-?(0|[1-9]\d*)"
@@ -149,7 +149,8 @@ def _survey(cells: pa.Array | pa.ChunkedArray, *, surely_numbers: bool = False) 
     if marks and not surely_numbers:
         # Hex such as 1e5 has neither a decimal mark nor a sign anywhere in its column.
         is_hex = _some(numerals, r"\d+e\d+") and not _some(numerals, ".*[.,+-].*")
-        if is_hex or _match(numerals, _IPV4).all():  # So does a column of `NA` or `-` alone.
+        only_words = numerals.null_count == len(numerals)  # `NA` or `-`, and no number.
+        if is_hex or only_words or _match(numerals, _IPV4).all():
             marks = ""
     return _Column(codes, distinct, numerals, marks)
 

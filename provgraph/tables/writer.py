@@ -19,7 +19,7 @@ def write_table(frame: pd.DataFrame, path: PathLike, *, verbatim: bool = False) 
 
     Text that a spreadsheet would run gets a leading apostrophe, which `read_table` takes off
     again, and control characters are spelled out. `verbatim` turns both off; it is for handing
-    users their own cells back.
+    users their own cells back, without a header if `read_table` found none.
     """
     suffix = format_suffix(path)
     if suffix in WORKBOOK:
@@ -34,6 +34,7 @@ def write_table(frame: pd.DataFrame, path: PathLike, *, verbatim: bool = False) 
             (frame if verbatim else _guarded(frame)).to_csv(
                 file,
                 index=False,
+                header=not (verbatim and frame.attrs.get("headerless")),
                 sep="\t" if suffix == ".tsv" else ",",
                 lineterminator="\r\n" if has_return else "\n",
             )

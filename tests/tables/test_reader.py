@@ -109,6 +109,9 @@ def test_workbook_with_title_offset_and_notes(tmp_path):
         ("Object_ID,80,443\np,0,1\n", ["Object_ID", "80", "443"], 1),
         (",80,443\np,0,1\n", ["", "80", "443"], 1),
         ("a,a,b\nx,y,z\n", ["a", "a.1", "b"], 1),
+        ("name,note\nsh,x\n\nnode,y\nls,z\n", ["name", "note"], 3),
+        ("a,b\n1,2\n\nfoo,bar\n3,4\n", ["a", "b"], 3),
+        ("Verdicts\nBy,me\n\nid,label\np,attack\n", ["id", "label"], 1),
         ("a,b\n", ["a", "b"], 0),
     ],
 )

@@ -50,6 +50,13 @@ def test_verbatim_changes_no_cell(tmp_path):
     pd.testing.assert_frame_equal(read_table(tmp_path / "t.csv", text=True), frame)
 
 
+def test_verbatim_adds_no_header(tmp_path):
+    (tmp_path / "in.csv").write_text("0,tcp,0.50\n1,,2\n")
+    filled = read_table(tmp_path / "in.csv", text=True).fillna("udp")
+    write_table(filled, tmp_path / "out.csv", verbatim=True)
+    assert (tmp_path / "out.csv").read_text() == "0,tcp,0.50\n1,udp,2\n"
+
+
 def test_a_failed_write_keeps_the_earlier_file(tmp_path, monkeypatch):
     def fill_disk(self, file, **options):
         file.write("half")
