@@ -7,32 +7,37 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from provgraph.features.contacts import node_kinds
 from provgraph.graph import chains
 from provgraph.graph.linking import STARTS_PROCESS
 from provgraph.graph.provenance import ProvenanceGraph
-from provgraph.graph.schema import KINDS, Kind, type_mask
+from provgraph.graph.schema import Kind, type_mask
 
 
 class Action(IntEnum):
     """What a step means to an investigator, whichever call the system used for it."""
 
     START = 0
-    TAMPER = 1  # Acting on another process.
-    RUN = 2
-    ACCEPT = 3
-    CONNECT = 4
-    SEND = 5
-    RECEIVE = 6
-    WRITE = 7
-    ALTER = 8
-    SELF = 9  # Acting on no other node, as in a change of user.
-    READ = 10
-    LOAD = 11
-    MINOR = 12
+    INJECT = 1
+    TAMPER = 2  # Taking control of another process.
+    RUN = 3
+    ACCEPT = 4
+    CONNECT = 5
+    SEND = 6
+    RECEIVE = 7
+    WRITE = 8
+    ALTER = 9
+    SELF = 10  # Acting on no other node, as in a change of user.
+    INSPECT = 11  # Reading another process.
+    READ = 12
+    LOAD = 13
+    MINOR = 14
 
 
+SECOND = 10**9
+FOREVER = np.iinfo(np.int64).max
+ON_PROCESS = (Action.INJECT, Action.TAMPER, Action.INSPECT)
 NETWORK = (Action.ACCEPT, Action.CONNECT, Action.SEND, Action.RECEIVE)
 
 
@@ -56,26 +61,32 @@ class Step(NamedTuple):
 
 _STEP = np.dtype([(name, bool if name == "inbound" else np.int64) for name in Step._fields])
 _KEYS = ["subject", "code", "inbound", "object", "object2"]
-_WRITES = type_mask(["WRITE", "CREATE_OBJECT", "RENAME", "LINK", "UPDATE"])
+_WRITES = type_mask(["WRITE", "CREATE_OBJECT", "RENAME", "LINK", "UPDATE", "OPEN"])
+_INJECTS = type_mask(["CREATE_THREAD", "WRITE"])
 _ALTERS = type_mask(["UNLINK", "TRUNCATE", "MODIFY_FILE_ATTRIBUTES"])
 _LOADS = type_mask(["LOADLIBRARY", "MMAP", "INIT_MODULE", "FINIT_MODULE"])
 _ON_SELF = type_mask(["CHANGE_PRINCIPAL", "MPROTECT", "LOGCLEAR", "SERVICEINSTALL", "STARTSERVICE"])
 _ENDS_AT_SECOND = type_mask(["ACCEPT", "RENAME", "LINK"])
-_EXECUTE, _ACCEPT, _CONNECT, _CREATE, _SIGNAL = (
-    type_mask([name]) for name in ("EXECUTE", "ACCEPT", "CONNECT", "CREATE_OBJECT", "SIGNAL")
+_EXECUTE, _ACCEPT, _CONNECT, _CREATE, _MODIFY, _READ = (
+    type_mask([name])
+    for name in ("EXECUTE", "ACCEPT", "CONNECT", "CREATE_OBJECT", "MODIFY_PROCESS", "READ")
 )
+# Windows sets up each new process from several others.
+_INFANCY = 2 * SECOND
 
 
 class Activity:
-    """The steps of the nodes loaded so far, and every write to a file by any process.
+    """The steps of the nodes loaded so far, and all that write a file or change a process.
 
     `uses` counts the events that have each node as their object.
     """
 
     def __init__(self, graph: ProvenanceGraph) -> None:
         self.graph = graph
-        kinds = pc.index_in(graph.node_table["kind"], pa.array(KINDS)).to_numpy()
-        self.kinds = np.append(kinds, Kind.UNKNOWN).astype(np.int8)
+        # The extra last entries serve row -1, "no node".
+        self.kinds = np.append(node_kinds(graph), np.int8(Kind.UNKNOWN))
+        starts = graph.node_table["start"].cast(pa.int64()).fill_null(FOREVER).to_numpy()
+        self.starts = np.append(starts, FOREVER)
         self.uses = np.zeros(graph.n_nodes + 1, np.int64)
         self._loaded = np.zeros(graph.n_nodes + 1, bool)
         self._wanted_events = pd.Index([], np.int64)
@@ -97,11 +108,14 @@ class Activity:
 
         def select(events: pd.DataFrame) -> pd.DataFrame:
             code, target = events["code"].to_numpy(), events["object"].to_numpy()
-            wanted = chains.touching(events, new) & chains.CARRIES_DATA[code]
+            subject, is_flow = events["subject"].to_numpy(), chains.carries_data(events)
+            wanted = chains.touching(events, new)
             if is_first:
                 wanted |= _WRITES[code] & (self.kinds[target] == Kind.FILE)
-                self._note(events)
-            return events.loc[wanted & (events["subject"].to_numpy() >= 0)]
+                wanted |= _MODIFY[code] & (target != subject)
+                self.uses += np.bincount(target[is_flow & (target >= 0)], minlength=len(self.uses))
+                self._keep_cited(events)
+            return events.loc[wanted & is_flow & (subject >= 0)]
 
         found = self._steps(chains.collapse(map(select, chains.scan(self.graph)), _KEYS))
         self._index(np.concatenate([self._by_process, found]))
@@ -132,9 +146,7 @@ class Activity:
         by_others = self.uses[steps["other"]] - steps["repeats"]
         return listed(steps[np.argsort(by_others, kind="stable")[:count]])
 
-    def _note(self, events: pd.DataFrame) -> None:
-        used = events["object"].to_numpy()[chains.CARRIES_DATA[events["code"].to_numpy()]]
-        self.uses += np.bincount(used[used >= 0], minlength=len(self.uses))
+    def _keep_cited(self, events: pd.DataFrame) -> None:
         cited = events.loc[events.index.intersection(self._wanted_events)]
         for step in listed(self._steps(cited[cited["subject"] >= 0])):
             self._cited[step.event] = step
@@ -149,18 +161,22 @@ class Activity:
         steps["other"] = np.where(other == steps["process"], -1, other)
         kind = self.kinds[steps["other"]]
         is_process, is_socket = kind == Kind.PROCESS, kind == Kind.SOCKET
+        is_settled = np.abs(steps["first"] - self.starts[steps["other"]]) > _INFANCY
+        is_control = is_process & is_settled
         rules = {
             Action.START: is_process & STARTS_PROCESS[code],
             Action.SELF: _ON_SELF[code],
-            Action.MINOR: (steps["other"] < 0) | _SIGNAL[code] | (is_socket & _CREATE[code]),
-            Action.TAMPER: is_process,
+            Action.INJECT: is_process & _INJECTS[code],
+            Action.TAMPER: is_control & _MODIFY[code],
+            Action.INSPECT: is_control & _READ[code],
+            Action.MINOR: is_process | (steps["other"] < 0) | (_CREATE[code] & (kind != Kind.FILE)),
             Action.RUN: _EXECUTE[code],
             Action.ACCEPT: _ACCEPT[code],
             Action.CONNECT: _CONNECT[code],
             Action.RECEIVE: is_socket & steps["inbound"],
             Action.SEND: is_socket,
             Action.LOAD: _LOADS[code],
-            Action.WRITE: _WRITES[code],
+            Action.WRITE: _WRITES[code] & ~steps["inbound"],
             Action.ALTER: _ALTERS[code],
             Action.READ: steps["inbound"],
         }

@@ -5,17 +5,14 @@ Paths respect time and stop at hubs, the long-lived processes that serve unrelat
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from ipaddress import ip_address
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
-from provgraph.explain.activity import NETWORK, Action, Activity, Step, listed
+from provgraph.explain.activity import FOREVER, NETWORK, SECOND, Action, Activity, Step, listed
 from provgraph.explain.facts import Facts
 from provgraph.graph.schema import type_code
-
-SECOND = 10**9
-FOREVER = np.iinfo(np.int64).max
 
 _MAX_PATH = 20
 _MAX_DESCENDANTS = 200
@@ -25,6 +22,8 @@ _HUB_CLIENTS, _HUB_CHILDREN, _HUB_SPAN = 4, 20, 3600 * SECOND
 # How long after a connection an act is still put down to it.
 _REQUEST_SPAN = 300 * SECOND
 _MAX_READS = 200
+# A process that touches more than this many others is a monitor or a process lister.
+_FEW_TARGETS = 4
 _FORK, _LOADLIBRARY = type_code("FORK"), type_code("LOADLIBRARY")
 
 
@@ -46,7 +45,7 @@ class Causes:
         self.activity, self.facts, self.alerts = activity, facts, set(alerts)
         graph = activity.graph
         self._parents = graph.parents
-        self._starts = graph.node_table["start"].cast(pa.int64()).fill_null(FOREVER).to_numpy()
+        self._starts = activity.starts
         self._log_start = min((e.start for e in graph.ledger.inputs if e.start), default=0)
         children = np.flatnonzero(self._parents >= 0)
         self._children = children[np.lexsort([self._starts[children], self._parents[children]])]
@@ -99,17 +98,37 @@ class Causes:
         for step in listed(accepted[accepted["first"] <= time][-1:]):
             # An exploited server may stop serving, and act hours later.
             is_current = process in self.alerts or time - step.first <= _REQUEST_SPAN
-            if is_current and self.facts.node(step.other)["remote_address"]:
+            if is_current and self.has_peer(step):
                 return step
         return None
 
+    def has_peer(self, step: Step) -> bool:
+        """Tell whether a step has one other host at its far end, which multicast has not."""
+        address = self.facts.node(step.other)["remote_address"]
+        try:
+            return not ip_address(address).is_multicast
+        except ValueError:
+            return bool(address)
+
     def tampering(self, process: int) -> list[Step]:
-        """Return the steps in which a suspect, or the only one ever to do so, changed a process."""
-        steps = self.activity.on(process, Action.TAMPER)
-        steps = steps[~steps["inbound"]]
-        if process not in self.alerts or len(np.unique(steps["process"])) > 1:
-            steps = steps[np.isin(steps["process"], list(self.suspects))]
-        return listed(steps)
+        """Return a suspect's aimed steps on a process and, for an alert, anyone's injections."""
+        steps = listed(self.activity.on(process, Action.INJECT, Action.TAMPER)[:_MAX_READS])
+        is_alert = process in self.alerts
+        return [
+            step
+            for step in steps
+            if step.process in self.suspects or (is_alert and step.action == Action.INJECT)
+            if self.is_aimed(step)
+        ]
+
+    def is_aimed(self, step: Step) -> bool:
+        """Tell whether a step on another process singles it out, and is no family matter."""
+        if step.action == Action.INJECT:
+            return True
+        parent, others_parent = self._parents[[step.process, step.other]]
+        if step.other == parent or others_parent == step.process or parent == others_parent >= 0:
+            return False
+        return len(self.activity.by(step.process, Action(step.action))) <= _FEW_TARGETS
 
     def _relatives(self, alert: int) -> list[int]:
         line = [alert]
@@ -151,9 +170,9 @@ class Causes:
 
     def _code(self, process: int) -> Iterator[Step]:
         """Yield the uses of files that steer a process: programs, libraries and scripts."""
-        for step in listed(self.activity.by(process, Action.RUN, Action.LOAD)[:_MAX_READS]):
-            if step.action == Action.RUN or step.code == _LOADLIBRARY:
-                yield step
+        runs, loads = (self.activity.by(process, each) for each in (Action.RUN, Action.LOAD))
+        loads = loads[(loads["code"] == _LOADLIBRARY) & ~np.isin(loads["other"], runs["other"])]
+        yield from listed(np.concatenate([runs, loads])[:_MAX_READS])
         # A script is a file that the command line names, read by a process that starts others.
         command = self.facts.node(process)["command_line"]
         if command and len(self.children(process)):
@@ -170,7 +189,7 @@ class Causes:
             steps = self.activity.by(act.process, *NETWORK)
             steps = steps[(steps["first"] <= act.last) & (steps["action"] != Action.SEND)]
             for step in listed(steps[steps["last"] >= act.first - _REQUEST_SPAN][-1:]):
-                if self.facts.node(step.other)["remote_address"]:
+                if self.has_peer(step):
                     yield step
 
 

@@ -1,10 +1,12 @@
 """Single nodes and events as plain values, looked up without loading the rest."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from provgraph.graph.provenance import ProvenanceGraph
 
@@ -54,8 +56,18 @@ class Facts:
         pid = self.node(row)["pid"]
         return self.name(row) if pid is None else f"{self.name(row)} ({pid})"
 
-    def user(self, row: int) -> str | None:
-        return self.node(row)["user_name"] or self.node(row)["user"]
+    def user(self, row: int, at_event: int = -1) -> str | None:
+        """Return the user of a process at an event, or else its last; by name if one is known."""
+        node = self.node(row)
+        user = self.event(at_event)["user"] or node["user"]
+        return self._user_names.get((node["host"], user), user)
+
+    @cached_property
+    def _user_names(self) -> dict[tuple[str | None, str], str]:
+        columns = ["host", "user", "user_name"]
+        known = self.graph.node_table.select(columns).filter(pc.field("user_name").is_valid())
+        rows = known.group_by(columns, use_threads=False).aggregate([]).to_pylist()
+        return {(row["host"], row["user"]): row["user_name"] for row in rows}
 
 
 def utc(nanoseconds: int | None) -> str | None:

@@ -1,6 +1,6 @@
 """Which processes are alerts, and which alerts belong together."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable
 
 import numpy as np
@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.cluster.hierarchy import DisjointSet
 
-from provgraph.explain.activity import NETWORK, Action
+from provgraph.explain.activity import NETWORK, listed
 from provgraph.explain.causes import Causes
 
 _MAX_ALERTS, _MIN_ALERTS = 50, 10
@@ -50,7 +50,11 @@ def group_alerts(causes: Causes, alerts: list[int]) -> list[list[int]]:
         for alert in members[1:]:
             groups.merge(members[0], alert)
 
-    for members in _sharing_a_peer(causes, alerts):
+    # An address joins whole groups only where it is more than a side matter of each.
+    sizes = {alert: (groups[alert], groups.subset_size(alert)) for alert in alerts}
+    for users in _sharing_a_peer(causes, alerts):
+        counts = Counter(sizes[alert] for alert in users)
+        members = [group for (group, size), count in counts.items() if 3 * count >= size]
         for alert in members[1:]:
             groups.merge(members[0], alert)
 
@@ -66,16 +70,15 @@ def _sharing_a_peer(causes: Causes, alerts: list[int]) -> list[list[int]]:
     for alert in alerts:
         uses += [(alert, step.other) for step in causes.paths[alert].triggers]
         if not causes.is_hub(alert):
-            steps = causes.activity.by(alert, *NETWORK)
-            sockets = steps["other"][steps["action"] != Action.ACCEPT][:_MAX_SOCKETS]
-            uses += [(alert, socket) for socket in sockets.tolist()]
+            steps = listed(causes.activity.by(alert, *NETWORK)[:_MAX_SOCKETS])
+            uses += [(alert, step.other) for step in steps if causes.has_peer(step)]
     table = pd.DataFrame(uses, columns=["alert", "socket"], dtype=np.int64)
     column = causes.activity.graph.node_table["remote_address"]
     table["address"] = column.take(table["socket"].to_numpy()).to_pandas()
-    addresses = pa.array(table["address"].dropna().unique(), pa.string())
+    addresses = pa.array(table["address"].unique(), pa.string())
     totals = column.filter(pc.is_in(column, addresses)).to_pandas().value_counts()
     return [
-        group["alert"].tolist()
+        group["alert"].unique().tolist()
         for address, group in table.groupby("address")
         if 2 * group["socket"].nunique() >= totals[address]
     ]

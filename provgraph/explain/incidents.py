@@ -1,7 +1,8 @@
 """Incidents: related alerts with their entry point, a small graph and a timeline."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from os.path import commonprefix
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from provgraph.explain.activity import Action, Activity, Step
 from provgraph.explain.causes import Causes
 from provgraph.explain.facts import Facts, utc
 from provgraph.explain.grouping import count_alerts, group_alerts
-from provgraph.explain.selection import Selection
+from provgraph.explain.selection import Key, Selection
 from provgraph.explain.wording import step_verb, timeline
 from provgraph.graph.provenance import ProvenanceGraph
 from provgraph.graph.schema import EVENT_TYPES, Kind
@@ -89,9 +90,10 @@ def find_incidents(
     activity.cite(event for events in cited.values() for event in events)
     causes = Causes(activity, facts, wanted)
 
-    # Each alert weighs the inverse of its place, so a few at the top outweigh many lower down.
+    # Places 2, 3 and 4 together outweigh a lone first, but a crowd lower down does not.
     weights = {alert: 1 / place for place, alert in enumerate(alerts, 1)}
-    groups = sorted(group_alerts(causes, alerts), key=lambda rows: -sum(map(weights.get, rows)))
+    groups = group_alerts(causes, alerts)
+    groups.sort(key=lambda rows: -sum(weights[row] for row in rows[:3]))
     numbered = list(enumerate(groups[:MAX_INCIDENTS], 1))
     if around is not None:
         numbered = [(number, rows) for number, rows in numbered if around in rows]
@@ -99,7 +101,7 @@ def find_incidents(
     selections = [Selection(causes, rows, cited) for _, rows in numbered]
     facts.fetch_events(step.event for selection in selections for step in selection.steps)
     return [
-        _incident(number, rows, selection, ranks)
+        _incident(number, rows, selection, ranks, set(alerts))
         for (number, rows), selection in zip(numbered, selections, strict=True)
     ]
 
@@ -117,11 +119,13 @@ def _cited_events(reasons: pd.DataFrame | None, rows: list[int]) -> dict[int, li
     return {row: events.tolist()[:_CITED_EACH] for row, events in reasons.groupby("node")["event"]}
 
 
-def _incident(number: int, alerts: list[int], selection: Selection, ranks: pd.Series) -> Incident:
+def _incident(
+    number: int, members: list[int], selection: Selection, ranks: pd.Series, alerts: set[int]
+) -> Incident:
     facts, steps = selection.facts, sorted(selection.steps)
     nodes = {key: _node(facts, key, rows, alerts, ranks) for key, rows in selection.drawn.items()}
     entries = timeline(facts, steps)
-    entry_row, entry_time, text, line = _entry_point(selection, alerts)
+    entry_row, entry_time, text, line = _entry_point(selection, members)
     entry = nodes[selection.key(entry_row)]
     names = [entry["label"], *(facts.name(row) for row in line if row != entry_row)]
     return Incident(
@@ -130,7 +134,7 @@ def _incident(number: int, alerts: list[int], selection: Selection, ranks: pd.Se
         start=entries[0]["time"] if entries else None,
         end=max((each["until"] for each in entries), default=None),
         stages=[stage for stage in STAGES if any(stage in each["stages"] for each in entries)],
-        alerts=[facts.node(row)["id"] for row in alerts],
+        alerts=[facts.node(row)["id"] for row in members if row in alerts],
         entry={"node": entry["id"], "time": utc(entry_time), "text": text},
         nodes=list(nodes.values()),
         edges=_edges(selection, steps, nodes),
@@ -141,14 +145,15 @@ def _incident(number: int, alerts: list[int], selection: Selection, ranks: pd.Se
 
 
 def _node(
-    facts: Facts, key: Any, rows: list[int], alerts: list[int], ranks: pd.Series
+    facts: Facts, key: Key, rows: list[int], alerts: set[int], ranks: pd.Series
 ) -> dict[str, Any]:
     best = min(rows, key=lambda row: ranks.get(row, np.inf))
     node, label = facts.node(best), facts.name(best)
+    commands = {facts.node(row)["command_line"] for row in rows}
     if key[0] == "peer" and key[2] is None:
         label = node["remote_address"]
     elif any(facts.name(row) != label for row in rows):
-        label = key[-1]
+        label = commonprefix([facts.name(row) for row in rows]) + "*"  # noqa: RUF071
     return {
         "id": node["id"],
         "ids": [facts.node(row)["id"] for row in rows[:_MAX_IDS]],
@@ -158,14 +163,14 @@ def _node(
         "host": node["host"],
         "pid": node["pid"],
         "user": facts.user(best) if node["kind"] == "process" else None,
-        "command_line": node["command_line"],
+        "command_line": node["command_line"] if len(commands) == 1 else None,
         "rank": int(ranks[best]) if best in ranks.index else None,
         "alert": best in alerts,
     }
 
 
 def _edges(
-    selection: Selection, steps: list[Step], nodes: dict[Hashable, dict[str, Any]]
+    selection: Selection, steps: list[Step], nodes: dict[Key, dict[str, Any]]
 ) -> list[dict[str, Any]]:
     together: dict[tuple[str, ...], list[Step]] = {}
     for step in steps:
@@ -192,7 +197,7 @@ def _entry_point(selection: Selection, alerts: list[int]) -> tuple[int, int | No
     """Return the entry's row, time and description, and the processes from it to an alert.
 
     It is the connection nearest upstream of the strongest alert that has one; failing that, the
-    process at the top of the strongest alert's path.
+    earliest write of a file that was run, or else the top of the strongest alert's path.
     """
     facts, paths = selection.facts, selection.causes.paths
     shown = [alert for alert in alerts if selection.steps.issuperset(paths[alert].steps)]
@@ -210,6 +215,12 @@ def _entry_point(selection: Selection, alerts: list[int]) -> tuple[int, int | No
             if step.action == Action.ACCEPT:
                 return step.other, step.first, f"{peer} connected to {process}", line
             return step.other, step.first, f"{process} wrote a file after contacting {peer}", line
+
+    writes = [(s, alert) for alert in shown for s in paths[alert].steps if s.action == Action.WRITE]
+    if writes:
+        step, alert = min(writes, key=lambda write: write[0])
+        text = f"{facts.label(step.process)} wrote {facts.name(step.other)}, which was then run"
+        return step.process, step.first, text, _line(paths[alert].steps, step.process, alert)
 
     alert = next((alert for alert in shown if paths[alert].steps), alerts[0])
     if not paths[alert].steps:

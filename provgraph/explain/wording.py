@@ -3,13 +3,17 @@
 from collections.abc import Iterable
 from typing import Any
 
-from provgraph.explain.activity import NETWORK, Action, Step
+from provgraph.explain.activity import NETWORK, ON_PROCESS, Action, Step
 from provgraph.explain.facts import Facts, utc
 from provgraph.graph.schema import EVENT_TYPES
 from provgraph.graph.stages import STAGES, stages_of
 
+_FEW_CONNECTIONS = 5
 _BY_ACTION = {
     Action.START: "started",
+    Action.INJECT: "injected into",
+    Action.TAMPER: "gained control of",
+    Action.INSPECT: "could read the memory of",
     Action.ACCEPT: "accepted",
     Action.CONNECT: "connected to",
     Action.SEND: "sent to",
@@ -19,7 +23,6 @@ _BY_TYPE = {
     "CHANGE_PRINCIPAL": "changed user or group",
     "CLOSE": "closed",
     "CREATE_OBJECT": "created",
-    "CREATE_THREAD": "started a thread in",
     "EXECUTE": "ran",
     "LINK": "made the link",
     "LOADLIBRARY": "loaded",
@@ -29,6 +32,7 @@ _BY_TYPE = {
     "MODIFY_PROCESS": "modified",
     "MPROTECT": "changed memory protection",
     "OPEN": "opened",
+    "OTHER": "touched",
     "READ": "read",
     "RECVFROM": "received from",
     "RECVMSG": "received from",
@@ -49,19 +53,30 @@ def verb(event_type: str) -> str:
 
 
 def step_verb(step: Step) -> str:
+    if step.action == Action.WRITE and EVENT_TYPES[step.code] == "EVENT_OPEN":
+        return "opened for writing"
     return _BY_ACTION.get(Action(step.action)) or verb(EVENT_TYPES[step.code])
 
 
 def timeline(facts: Facts, steps: Iterable[Step]) -> list[dict[str, Any]]:
     """Return an entry for each step in order of time, and one for all steps on a connection.
 
+    A process's connections to one peer share an entry too, if they are many or have no sizes.
     The steps' events must have been fetched.
     """
-    together: dict[Any, list[Step]] = {}
+    groups: list[list[Step]] = []
+    talks: dict[tuple[int, str], dict[int, list[Step]]] = {}
     for step in sorted(steps):
-        key = (step.process, step.other) if step.action in NETWORK else step
-        together.setdefault(key, []).append(step)
-    return [_entry(facts, group) for group in together.values()]
+        if step.action in NETWORK:
+            sockets = talks.setdefault((step.process, facts.name(step.other)), {})
+            sockets.setdefault(step.other, []).append(step)
+        else:
+            groups.append([step])
+    for sockets in talks.values():
+        together = sorted(step for group in sockets.values() for step in group)
+        are_alike = len(sockets) > _FEW_CONNECTIONS or not any(step.size for step in together)
+        groups += [together] if are_alike else sockets.values()
+    return [_entry(facts, group) for group in sorted(groups)]
 
 
 def _entry(facts: Facts, steps: list[Step]) -> dict[str, Any]:
@@ -69,27 +84,29 @@ def _entry(facts: Facts, steps: list[Step]) -> dict[str, Any]:
     types = list(dict.fromkeys(EVENT_TYPES[each.code] for each in steps))
     other = facts.node(step.other) if step.other >= 0 else None
     target, details = facts.label(step.other) if other else "", []
-    if other and step.action == Action.START and len(other["names"]) > 1:
-        types.append("EVENT_EXECUTE")
+    process = facts.node(step.process)
     if other and step.action == Action.START:
+        # One entry tells of a fork and of the program that the child went on to run.
+        if any(other[name] != process[name] for name in ("name", "command_line")):
+            types.append("EVENT_EXECUTE")
         details.append(other["command_line"] or "")
-    elif step.action in NETWORK:
+    elif step.action in NETWORK and len(steps) > 1:
+        if (n_sockets := len({each.other for each in steps})) > 1:
+            details.append(f"at least {n_sockets} connections")
         for word, action in (("sent", Action.SEND), ("received", Action.RECEIVE)):
             if size := sum(each.size for each in steps if each.action == action):
                 details.append(f"{word} {size:,} bytes")
-    elif step.size > 0 and step.action in (Action.READ, Action.WRITE):
+    elif step.size > 0 and step.action in (Action.READ, Action.WRITE, *NETWORK):
         details.append(f"{step.size:,} bytes")
-    elif step.action in (Action.SELF, Action.TAMPER, Action.MINOR):
+    elif step.action in (Action.SELF, Action.MINOR, *ON_PROCESS):
         details.append(event["call"] or "")
     stages = {stage for name in types for stage in stages_of(name)}
-    process = facts.node(step.process)
-    is_last_user = event["user"] in (None, process["user"])
     return {
         "time": utc(step.first),
         "until": utc(max(each.last for each in steps)),
         "process": process["id"],
         "actor": facts.label(step.process),
-        "user": facts.user(step.process) if is_last_user else event["user"],
+        "user": facts.user(step.process, step.event),
         "verb": step_verb(step),
         "other": other and other["id"],
         "target": target,

@@ -14,15 +14,15 @@ import pyarrow.compute as pc
 from provgraph.errors import InputError
 from provgraph.graph.edges import flow_edges, type_codes
 from provgraph.graph.provenance import ProvenanceGraph, _instant
-from provgraph.graph.schema import EVENT_TYPES, NODE_REFERENCES, type_mask
+from provgraph.graph.schema import EVENT_TYPES, NODE_REFERENCES, type_code, type_mask
 from provgraph.labels import normalize_ids
 
 # Bookkeeping moves no data. As flows, every process closing a library would reach all its users.
-CARRIES_DATA = ~type_mask(
+_BOOKKEEPING = type_mask(
     "BIND CHECK_FILE_ATTRIBUTES CLOSE DUP EXIT FCNTL LSEEK OPEN READ_SOCKET_PARAMS WAIT "  # noqa: SIM905
     "WRITE_SOCKET_PARAMS".split()
 )
-
+_OPEN = type_code("OPEN")
 _LINEAGE = type_mask(["FORK", "CLONE", "EXECUTE"])
 _TOTALS = {"count": "sum", "size": "sum", "first": "min", "last": "max", "event": "min"}
 _FOREVER = np.iinfo(np.int64).max
@@ -116,6 +116,12 @@ def scan(graph: ProvenanceGraph) -> Iterator[pd.DataFrame]:
         )
 
 
+def carries_data(events: pd.DataFrame) -> np.ndarray:
+    """Tell which events are flows. Opening for writing is one, as some logs omit the writes."""
+    code = events["code"].to_numpy()
+    return ~_BOOKKEEPING[code] | ((code == _OPEN) & ~events["inbound"].to_numpy())
+
+
 def touching(steps: pd.DataFrame, wanted: np.ndarray) -> np.ndarray:
     """Tell which steps involve a wanted node. `wanted` ends with an extra False, for "no node"."""
     return np.logical_or.reduce([wanted[steps[name].to_numpy()] for name in NODE_REFERENCES])
@@ -187,7 +193,7 @@ def _steps_at(
 
     def followed(events: pd.DataFrame) -> pd.DataFrame:
         in_span = (events["first"] >= start) & (events["first"] < end)
-        events = events[in_span & touching(events, frontier) & CARRIES_DATA[events["code"]]]
+        events = events[in_span & touching(events, frontier) & carries_data(events)]
         edges = flow_edges(events)
         steps = events.loc[edges["event"], ["code", *_TOTALS]]
         steps = steps.assign(source=edges["source"].array, target=edges["target"].array)

@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 from dataclasses import asdict
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ _MAX_ROWS, _MAX_EVIDENCE, _MAX_TEXT = 10_000, 300, 2_000
 _SHRINK = 0.6
 _ROW_TEXT, _MIN_TEXT = 200, 40
 _MAX_LISTED = 50
-_ROW_COLUMNS = ["name", "command_line", "user", "pid", "host", "parent_name"]
+_ROW_COLUMNS = ["name", "command_line", "user", "pid", "host", "parent_name", "reasons"]
 
 
 def write_report(
@@ -78,10 +79,15 @@ def _page(
         [each["id"] for each in evidence]
     )
     scores = ranking["score"].to_numpy(float)
-    alerts = np.sort(scores[np.isfinite(scores)])[::-1][: count_alerts(scores)]
+    candidates = scores[ranking["kind"] == "process"] if "kind" in ranking else scores
+    alerts = candidates[np.isfinite(candidates)][: count_alerts(candidates)]
+    reasons = {each["id"]: each["reasons"][0]["text"] for each in evidence if each["reasons"]}
     stories = [
         displayable(asdict(incident) | {"timeline": part(incident.timeline)}, length)
-        | {"n_steps": len(incident.timeline) + incident.omitted_steps}
+        | {
+            "n_steps": len(incident.timeline) + incident.omitted_steps,
+            "reason": displayable(reasons.get(incident.alerts[0]), length),
+        }
         for incident in incidents
     ]
     return render(
@@ -120,7 +126,9 @@ def _shortened(run: dict[str, Any]) -> dict[str, Any]:
         run.get("inputs", [])[:_MAX_LISTED],
         len(run.get("inputs", [])),
     )
+    names = [file["path"] for file in run.get("inputs", [])]
     if log := run.get("log"):
+        names = [entry["name"] for entry in log["inputs"]]
         problems = [text for entry in log["inputs"] for text in entry["problems"]]
         shown["log"] = log | {
             "inputs": log["inputs"][:_MAX_LISTED],
@@ -133,4 +141,5 @@ def _shortened(run: dict[str, Any]) -> dict[str, Any]:
             )[:_MAX_LISTED],
         }
     shown["views"] = list((shown["views"] or {}).items())[:_MAX_LISTED]
-    return shown
+    more = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
+    return shown | {"title": PurePath(names[0]).name + more if names else ""}

@@ -5,10 +5,14 @@ from collections import defaultdict
 from statistics import median_low
 from typing import Any
 
-WIDTH, HEIGHT = 150, 36
+WIDTH, HEIGHT = 160, 36
 
-_COLUMN, _ROW, _MARGIN = 180, 44, 14
-_TITLE_LENGTH, _NOTE_LENGTH = 20, 23
+_GAP, _ROW, _MARGIN = 44, 46, 14
+_COLUMN = WIDTH + _GAP
+# Where lines run within a gap, and how far below the top of a node cross links meet it.
+_TRUNK, _LANES = 11, (18, 23, 28, 33)
+_DROPS = {"socket": 29, "file": 7}
+_TITLE_LENGTH, _NOTE_LENGTH = 21, 24
 
 Cell = tuple[int, int]
 
@@ -30,26 +34,26 @@ def draw(incident: dict[str, Any]) -> dict[str, Any]:
     shared = [name for name in nodes if nodes[name]["kind"] != "process" and name not in in_tree]
     cells = _tidy([name for name in nodes if name not in shared], parents, incident["edges"])
     for name in shared:
-        cells[name] = _free_cell(nodes[name], [cells[each] for each in neighbours[name]], cells)
+        cells[name] = _free_cell([cells[each] for each in neighbours[name]], cells)
 
     places = {
         name: (_MARGIN + column * _COLUMN, _MARGIN + row * _ROW)
         for name, (column, row) in cells.items()
     }
-    lines = [_line(edges, places, parents) for edges in pairs.values()]
+    lines = [_line(edges, nodes, places, parents) for edges in pairs.values()]
     return {
         # A link within the last column bulges to its right.
         "width": max(x for x, _ in places.values()) + _COLUMN,
         "height": max(y for _, y in places.values()) + HEIGHT + _MARGIN,
         "boxes": [_box(node, *places[name]) for name, node in nodes.items()],
-        "lines": sorted(lines, key=lambda line: line["style"] != "cross"),
+        "lines": sorted(lines, key=lambda line: line["style"] == "starts"),
     }
 
 
 def _tree(
     nodes: dict[str, dict[str, Any]], edges: list[dict[str, Any]], neighbours: dict[str, list[str]]
 ) -> dict[str, str]:
-    """Return the node under which each node hangs: its parent, injector, client or only user."""
+    """Return the node under which each node hangs: its parent, injector, client or first user."""
     parents: dict[str, str] = {}
 
     def hang(child: str, parent: str) -> None:
@@ -67,7 +71,8 @@ def _tree(
         ):
             hang(target, source)
     for name, node in nodes.items():
-        if node["kind"] != "process" and len(neighbours[name]) == 1:
+        is_shared_peer = node["kind"] == "socket" and len(neighbours[name]) > 1
+        if node["kind"] != "process" and not is_shared_peer:
             hang(name, neighbours[name][0])
     return parents
 
@@ -97,12 +102,9 @@ def _tidy(
     return cells
 
 
-def _free_cell(node: dict[str, Any], users: list[Cell], cells: dict[str, Cell]) -> Cell:
-    """Place a peer after all its users, and anything else after its first user."""
-    if node["kind"] == "socket":
-        column, row = max(x for x, _ in users) + 1, median_low(y for _, y in users)
-    else:
-        column, row = users[0][0] + 1, users[0][1]
+def _free_cell(users: list[Cell], cells: dict[str, Cell]) -> Cell:
+    """Place a shared peer to the right of all its users, and amid their rows."""
+    column, row = max(x for x, _ in users) + 1, median_low(y for _, y in users)
     nearby = (row + sign * distance for distance in itertools.count() for sign in (1, -1))
     taken = set(cells.values())
     return next((column, y) for y in nearby if y >= 0 and (column, y) not in taken)
@@ -137,21 +139,35 @@ def _cut(text: str, length: int) -> str:
 
 
 def _line(
-    edges: list[dict[str, Any]], places: dict[str, tuple[int, int]], parents: dict[str, str]
+    edges: list[dict[str, Any]],
+    nodes: dict[str, dict[str, Any]],
+    places: dict[str, tuple[int, int]],
+    parents: dict[str, str],
 ) -> dict[str, Any]:
-    """Return one line for the edges between two nodes, drawn from the one further left."""
+    """Return one line for the edges between two nodes, drawn from the one further left.
+
+    Lines keep to the gaps, as one that passed behind a node would seem to end there.
+    """
     left, right = sorted((edges[0]["source"], edges[0]["target"]), key=places.__getitem__)
     (x1, y1), (x2, y2) = places[left], places[right]
-    x1, y1, y2 = x1 + WIDTH, y1 + HEIGHT // 2, y2 + HEIGHT // 2
-    gap = _COLUMN - WIDTH
+    x1 += WIDTH
+    shared = left if nodes[right]["kind"] == "process" else right
+    style = nodes[shared]["kind"]
+    if any(edge["starts"] for edge in edges):
+        style = "starts"
     if parents.get(right) == left:
-        style = "starts" if any(edge["starts"] for edge in edges) else "branch"
-        path = f"M{x1} {y1}H{x1 + gap // 2 - 2}V{y2}H{x2}"
-    elif x2 < x1:
-        style, path = "cross", f"M{x1} {y1}C{x1 + gap} {y1} {x1 + gap} {y2} {x1} {y2}"
+        path = f"M{x1} {y1 + HEIGHT // 2}H{x1 + _TRUNK}V{y2 + HEIGHT // 2}H{x2}"
     else:
-        bend = max(gap * 2 // 3, (x2 - x1) // 2)
-        style, path = "cross", f"M{x1} {y1}C{x1 + bend} {y1} {x2 - bend} {y2} {x2} {y2}"
+        # The links of one node share a lane, and nodes in nearby rows take different ones.
+        row = places[shared][1] // _ROW
+        lane, drop = _LANES[row % len(_LANES)], _DROPS.get(style, _DROPS["file"])
+        path = f"M{x1} {y1 + drop}H{x1 + lane}"
+        if x2 < x1:
+            path += f"V{y2 + drop}H{x1}"
+        else:
+            if x2 - x1 > _GAP:
+                path += f"V{places[shared][1] + (HEIGHT + _ROW) // 2}H{x2 - _GAP + lane}"
+            path += f"V{y2 + drop}H{x2}"
     targets = {edge["target"] for edge in edges}
     return {
         "left": left,

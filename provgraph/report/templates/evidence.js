@@ -1,6 +1,6 @@
 const evidenceById = new Map(report.evidence.map((each) => [each.id, each]));
-const rows = report.rows.map(([rank, id, score, name, command, user, pid, host, parent]) => {
-  const why = evidenceById.get(id)?.reasons[0]?.text ?? "";
+const rows = report.rows.map(([rank, id, score, name, command, user, pid, host, parent, brief]) => {
+  const why = brief || (evidenceById.get(id)?.reasons[0]?.text ?? "");
   return { rank, id, score, name, command, user, pid, host, parent, why };
 });
 const rowById = new Map(rows.map((row) => [row.id, row]));
@@ -17,8 +17,11 @@ function activate(target, action) {
 }
 
 function sourceNote(item) {
-  const parts = [item.time && clock(item.time), item.file && `${item.file}, record ${item.record}`];
-  return element("span", "note", parts.filter(Boolean).join(" · "));
+  const source = item.file && `${item.file.split(/[\\/]/).pop()}, record ${item.record}`;
+  const parts = [item.time && clock(item.time), source].filter(Boolean);
+  const note = element("span", "note", parts.join(" · "));
+  note.title = item.file ?? "";
+  return note;
 }
 
 function parentChain(parents) {
@@ -44,7 +47,8 @@ function factList(row, found) {
     Host: row.host,
     Parents: found?.parents?.length ? parentChain(found.parents) : row.parent,
     Started: found?.start && `${clock(found.start)} UTC`,
-    Active: found?.first && `${clock(found.first)} to ${clock(found.last)} UTC`,
+    Active: found?.first && `${clock(found.first)} to ${clock(found.last)}`,
+    Reasons: !found && row.why,
     Id: element("code", "", row.id),
   };
   const known = Object.entries(facts).filter(([, value]) => value);

@@ -10,7 +10,7 @@ const columns = [
   { key: "user", title: "User" },
   { key: "parent", title: "Parent" },
   { key: "command", title: "Command line" },
-  { key: "why", title: "Main reason" },
+  { key: "why", title: "Reasons" },
 ].filter(({ key, least = 1 }) => new Set(rows.map((row) => row[key]).filter(Boolean)).size >= least);
 
 const search = document.getElementById("search");

@@ -1,0 +1,82 @@
+import itertools
+import json
+import re
+import subprocess
+import sys
+from dataclasses import asdict
+
+import numpy as np
+import pytest
+
+import provgraph as pg
+from provgraph.explain import find_incidents
+from provgraph.report import layout, write_report
+from provgraph.report.histogram import histogram
+from provgraph.synthetic import write_demo
+from tests.explain.scene import Scene, ranking_of, run_of, with_bystanders
+
+
+def test_the_page_stays_under_five_megabytes_and_keeps_the_top(tmp_path):
+    scene, long = Scene(), "<\U000e0001" * 1500
+    hub = scene.node("process", long)
+    alerts = [scene.spawn(hub, f"{long}{i} {long}", user=long) for i in range(10)]
+    for alert, i in itertools.product(alerts, range(8)):
+        scene.do(scene.spawn(alert, f"{i}{long}"), "WRITE", scene.node("file", f"{alert}{i}{long}"))
+    for _ in range(12_000):
+        scene.node("process", "idle", command_line="<" * 300)
+    graph = scene.graph()
+    ranking = ranking_of(graph, alerts)
+
+    incidents = write_report(tmp_path / "report.html", graph, ranking, None, run_of(graph))
+
+    page = (tmp_path / "report.html").read_bytes()
+    data = json.loads(re.search(rb'application/json">(.*?)</script>', page)[1])
+    assert len(page) < 5_000_000
+    assert [row[1] for row in data["rows"][:100]] == ranking["id"][:100].tolist()
+    assert data["ranked"] == len(ranking) > len(data["rows"])
+    assert page.count(b'class="card incident"') == len(incidents) == 10
+
+
+@pytest.mark.parametrize("score", [0.0, np.nan, np.inf])
+def test_scores_that_single_out_nothing_give_no_incidents(tmp_path, score):
+    graph = with_bystanders(Scene())
+    ranking = ranking_of(graph, []).assign(score=score)
+
+    assert write_report(tmp_path / "report.html", graph, ranking, None, run_of(graph)) == []
+    assert "there are no incidents" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_the_histogram_shows_a_lone_alert():
+    bars = histogram(np.array([-3.0] * 100_000 + [5.0]), 5.0)["bars"]
+
+    assert [bar["text"].split()[0] for bar in bars] == ["100,000", "1"]
+    assert [bar["alert_height"] > 3 for bar in bars] == [False, True]
+
+
+def test_no_box_covers_another_box_or_a_line(tmp_path):
+    demo = write_demo(tmp_path, events=4000, attack="cron-trojan")
+    graph = pg.read_trace(demo.log)
+    attacks = np.flatnonzero(pg.read_labels(demo.labels).truth(graph.nodes["id"])[0])
+
+    picture = layout.draw(asdict(find_incidents(graph, ranking_of(graph, attacks))[0]))
+
+    cover = np.zeros((picture["width"], picture["height"]), int)
+    for box in picture["boxes"]:
+        cover[box["x"] + 1 : box["x"] + layout.WIDTH, box["y"] : box["y"] + layout.HEIGHT] += 1
+    assert cover.max() == 1
+    assert cover.sum() == len(picture["boxes"]) * (layout.WIDTH - 1) * layout.HEIGHT
+    assert len(picture["lines"]) > len(picture["boxes"]) > 20
+    for line in picture["lines"]:
+        x, y = map(int, re.match(r"M(\d+) (\d+)", line["path"]).groups())
+        for axis, to in re.findall(r"([HV])(\d+)", line["path"]):
+            x2, y2 = (int(to), y) if axis == "H" else (x, int(to))
+            assert not cover[min(x, x2) : max(x, x2) + 1, min(y, y2) : max(y, y2) + 1].any()
+            x, y = x2, y2
+
+
+def test_the_report_imports_no_heavy_library():
+    code = "import sys, provgraph.report; print(*sys.modules)"
+
+    modules = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
+
+    assert not {b"torch", b"sklearn", b"matplotlib"} & set(modules.split())
