@@ -1,1 +1,2 @@
 from .aladaen import ALADAEN as ALADAEN
+from .hunt import Hunt as Hunt

@@ -44,10 +44,8 @@ class ALADAEN(Detector):
     ----------
     verdicts_ : ndarray of shape (n_groups,)
         1 for attack, 0 for benign and -1 for unknown. `groups_` gives each row's group.
-    detector_ : ADAEN
-        The network alone, whose scores ignore the verdicts.
     threshold_ : float
-        The present threshold on those scores.
+        The present threshold on `network_score`.
     """
 
     def __init__(
@@ -153,7 +151,7 @@ class ALADAEN(Detector):
         Among attacks, smaller groups come first: a verdict shows only that one member is an attack.
         """
         X = check_boolean(self, X, reset=False)
-        scores = self._errors(X)
+        scores = self.network_score(X)
         judged = np.flatnonzero(self.verdicts_ != UNKNOWN)
         groups = distinct_rows(sparse.vstack([self.rows_[judged], X], format="csr")).groups
         shifts = np.zeros(groups.max() + 1)
@@ -161,6 +159,12 @@ class ALADAEN(Detector):
         shifts[groups[: len(judged)]] = np.where(attacks, 1 + 1 / self.counts_[judged], -1)
         shifts = shifts[groups[len(judged) :]]
         return np.where(shifts > 0, shifts, scores + shifts)
+
+    def network_score(self, X: Matrix) -> np.ndarray:
+        """Return the network's mean squared error per column, whatever the verdict on a row."""
+        X = check_boolean(self, X, reset=False)
+        self.detector_.set_params(device=self.device)
+        return self.detector_.anomaly_score(X) / (self.detector_.column_groups_.max() + 1)
 
     def _groups_of(self, rows: ArrayLike) -> np.ndarray:
         rows = np.atleast_1d(rows)
@@ -187,12 +191,8 @@ class ALADAEN(Detector):
         )
         self.detector_.partial_fit(rows, sample_weight=weights)
 
-    def _errors(self, X: sparse.csr_array) -> np.ndarray:
-        self.detector_.set_params(device=self.device)
-        return self.detector_.anomaly_score(X) / (self.detector_.column_groups_.max() + 1)
-
     def _rescore(self) -> Self:
-        self.errors_ = self._errors(self.rows_)
+        self.errors_ = self.network_score(self.rows_)
         unjudged = self.errors_[self.verdicts_ == UNKNOWN]
         self.threshold_ = float(np.percentile(unjudged, self.percentile)) if len(unjudged) else 0.0
         return self

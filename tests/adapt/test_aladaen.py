@@ -49,8 +49,8 @@ def test_verdicts_move_whole_groups_to_the_ends_and_small_attack_groups_first(po
 
 def test_retraining_learns_confirmed_rows_and_forgets_attacks(pool, device):
     model = learner(epochs=80, device=device).fit(pool)
-    before = model.detector_.anomaly_score(pool)
-    after = model.tell([0, 1], [0, 1]).detector_.anomaly_score(pool)
+    before = model.network_score(pool)
+    after = model.tell([0, 1], [0, 1]).network_score(pool)
     assert after[0] < before[0] / 2
     assert after[1] > before[1] * 0.9
 

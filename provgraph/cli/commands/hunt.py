@@ -1,0 +1,84 @@
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from provgraph.cli import display, options
+from provgraph.output import printable
+
+if TYPE_CHECKING:
+    from provgraph.workflows.hunt import Question
+
+_REPLIES = {"attack": "attack", "benign": "benign", "skip": "skip", "quit": None}
+
+
+def command(
+    inputs: options.Inputs,
+    out: options.OutFolder,
+    verdicts: Annotated[
+        list[Path] | None,
+        typer.Option(help="An id,label file of verdicts to take first, such as a report's."),
+    ] = None,
+    answers: Annotated[
+        list[Path] | None,
+        typer.Option(help="A label file that answers in your place; unlisted ids are benign."),
+    ] = None,
+    questions: Annotated[
+        int | None,
+        typer.Option(min=0, help="Stop after this many questions in all, earlier ones included."),
+    ] = None,
+    method: Annotated[
+        str, typer.Option(help="The detector to start from, as in detect.")
+    ] = "default",
+    strategy: Annotated[str, typer.Option(help="feedback, static or aladaen.")] = "feedback",
+    seed: options.Seed = 0,
+    device: options.Device = "auto",
+    skip_invalid: options.SkipInvalid = False,
+) -> None:
+    """Judge suspicious processes one by one; each verdict re-ranks the rest."""
+    from provgraph.workflows.hunt import hunt
+
+    ranking, run = hunt(
+        inputs,
+        out,
+        answers or _ask,
+        verdicts=verdicts or (),
+        questions=questions,
+        method=method,
+        strategy=strategy,
+        random_state=seed,
+        device=device,
+        skip_invalid=skip_invalid,
+    )
+    counts = run["hunt"]
+    if "log" in run:
+        display.warn_of_losses(run["log"])
+    if counts["absent"]:
+        print(
+            f"provgraph: this input has no process for {counts['absent']:,} of the verdicts; "
+            "they are kept but not used",
+            file=sys.stderr,
+        )
+    print()
+    display.show_top(ranking)
+    print(
+        f"\nQuestions asked in all: {counts['questions']:,}. "
+        f"Groups left: {counts['open_groups']:,}. "
+        f"Processes settled: {counts['attack']:,} attack, {counts['benign']:,} benign.\n"
+        f"The results are in {printable(str(out))}"
+    )
+
+
+def _ask(question: "Question") -> str | None:
+    twins = f" (the only one on this group of {question.identical + 1:,} with the same attributes)"
+    print(f"\nQuestion {question.number}{twins if question.identical else ''}")
+    print(*question.evidence, sep="\n")
+    while True:
+        try:
+            reply = input("[a]ttack, [b]enign, [s]kip or [q]uit? ").strip().lower()
+        except (EOFError, KeyboardInterrupt):
+            return None
+        for word, verdict in _REPLIES.items():
+            if reply in (word, word[0]):
+                return verdict

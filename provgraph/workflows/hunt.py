@@ -1,0 +1,172 @@
+"""A hunt from inputs to results: questions put to an analyst or a label file, saved as they go."""
+
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from provgraph.adapt.hunt import SKIP, Hunt, check_strategy, check_verdict
+from provgraph.errors import InputError
+from provgraph.explain.evidence import describe, find_row, gather_evidence
+from provgraph.graph.provenance import ProvenanceGraph
+from provgraph.labels import ATTACK, BENIGN, read_labels
+from provgraph.output import printable, protect_inputs
+from provgraph.workflows.detect import prepare_folder, ranking_table, run_record, write_results
+from provgraph.workflows.inputs import Data, read_inputs
+from provgraph.workflows.scoring import score
+from provgraph.workflows.verdicts import STATE_FILES, VerdictLog, read_verdicts
+
+# Evidence takes a scan of the events, so that of the likely next questions is gathered with it.
+_PREPARED = 12
+_OTHER_COMMANDS = 3
+
+
+class Question(NamedTuple):
+    """A process, how many others are identical to it, and evidence that is safe for a terminal."""
+
+    number: int
+    id: str
+    identical: int
+    evidence: list[str]
+
+
+# Returns "attack", "benign" or "skip", or None to stop for now.
+Analyst = Callable[[Question], str | None]
+
+
+def hunt(
+    inputs: Sequence[Path],
+    out: Path,
+    answers: Analyst | Sequence[Path],
+    *,
+    verdicts: Sequence[Path] = (),
+    questions: int | None = None,
+    method: str = "default",
+    strategy: str = "feedback",
+    random_state: int = 0,
+    device: str = "auto",
+    skip_invalid: bool = False,
+) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """Start or resume the hunt in `out`, write its results there, and return ranking and record.
+
+    Parameters
+    ----------
+    answers
+        The analyst, or label files that answer in the analyst's place.
+    verdicts
+        Files of verdicts already reached, such as a report's; they are taken before any question.
+    questions
+        Stop once the hunt has asked this many in all, earlier sittings included.
+    method
+        The detector whose ranking the hunt starts from.
+    """
+    started = time.perf_counter()
+    check_strategy(strategy)
+    label_files = () if callable(answers) else answers
+    prepare_folder(out, [*inputs, *label_files, *verdicts])
+    protect_inputs([out / name for name in STATE_FILES], [*inputs, *label_files])
+    labels = read_labels(label_files)
+    log = VerdictLog(out)
+    earlier = log.read()
+    given = {path: read_verdicts(path) for path in verdicts}
+    new = _new_verdicts(earlier, given)
+
+    data = read_inputs(inputs, skip_invalid=skip_invalid)
+    scoring = score(data, method=method, random_state=random_state, device=device)
+    state = Hunt(data, scoring.scores, strategy=strategy, random_state=random_state, device=device)
+    if label_files and not (labels.lookup(state.ids) != "").any():
+        raise _no_match(label_files[0], state)
+    for path, listed in {log.path: earlier, **given}.items():
+        if listed and not state.ids.isin(listed).any():
+            raise _no_match(path, state)
+    log.add(new, imported=new)
+    known = earlier | new
+    absent = known.keys() - set(state.ids[state.ids.isin(known)])
+    state.tell({key: verdict for key, verdict in known.items() if key not in absent})
+
+    dossiers, asked = _Dossiers(data, scoring.reasons, state), log.count_questions()
+    while (questions is None or asked < questions) and (key := state.ask()) is not None:
+        if not callable(answers):
+            verdict = state.answer_from(labels, key)
+        elif (reply := answers(dossiers.question(asked + 1, key))) is None:
+            break
+        else:
+            check_verdict(verdict := reply)
+        # Saving comes first, as learning takes longer and may be interrupted.
+        log.add({key: verdict})
+        state.tell({key: verdict})
+        asked += 1
+
+    settled = state.settled()
+    ranking = ranking_table(data, state.scores(), scoring.reasons)
+    ranking.insert(4, "verdict", settled[state.ids.get_indexer(ranking["id"])])
+    settings = {"method": method, "strategy": strategy, "seed": random_state, "device": device}
+    run = run_record(
+        data, [*inputs, *label_files, *verdicts], {**settings, "skip_invalid": skip_invalid}
+    )
+    run["hunt"] = {
+        "questions": asked,
+        "imported": len(new),
+        "absent": len(absent),
+        "open_groups": state.n_open,
+        **{verdict: int(np.count_nonzero(settled == verdict)) for verdict in (ATTACK, BENIGN)},
+    }
+    run |= {"details": scoring.details, "seconds": round(time.perf_counter() - started, 2)}
+    write_results(out, data, ranking, scoring.reasons, run)
+    return ranking, run
+
+
+class _Dossiers:
+    """The evidence shown with questions."""
+
+    def __init__(self, data: Data, reasons: pd.DataFrame | None, state: Hunt) -> None:
+        self.data, self.reasons, self.state = data, reasons, state
+        self._lines: dict[str, list[str]] = {}
+
+    def question(self, number: int, key: str) -> Question:
+        if key not in self._lines:
+            keys = list({key, *self.state.shortlist(_PREPARED)} - self._lines.keys())
+            rows = [find_row(self.data, each) for each in keys]
+            found = gather_evidence(self.data, rows, self.reasons)
+            self._lines |= dict(zip(keys, map(describe, found), strict=True))
+        members = self.state.members(key)
+        lines = self._lines[key] + self._other_commands(key, members)
+        return Question(number, key, len(members) - 1, lines)
+
+    def _other_commands(self, key: str, members: np.ndarray) -> list[str]:
+        """Return the rarest command lines in the group: views do not tell them apart."""
+        if not isinstance(self.data, ProvenanceGraph):
+            return []
+        commands = self.data.nodes["command_line"]
+        others = commands.iloc[self.data.rows_of_kind("process")[members]]
+        counts = others[others != commands.iloc[find_row(self.data, key)]].value_counts(
+            ascending=True
+        )
+        lines = [f"  {printable(command)}" for command in counts.index[:_OTHER_COMMANDS]]
+        if len(counts) > len(lines):
+            lines.append(f"  and {len(counts) - len(lines):,} more")
+        return ["other commands in its group", *lines] if lines else []
+
+
+def _new_verdicts(earlier: dict[str, str], given: dict[Path, dict[str, str]]) -> dict[str, str]:
+    """Return the verdicts that the files add, or raise if one would overturn another."""
+    new: dict[str, str] = {}
+    for path, verdicts in given.items():
+        for key, verdict in verdicts.items():
+            before = new.get(key) or earlier.get(key, SKIP)
+            if verdict in (before, SKIP):
+                continue
+            if before != SKIP:
+                raise InputError(
+                    f"{path}: calls {key} {verdict}, but it was judged {before} before; "
+                    "correct this file or the hunt's verdicts.csv"
+                )
+            new[key] = verdict
+    return new
+
+
+def _no_match(path: Path, state: Hunt) -> InputError:
+    return InputError(f"{path}: names no process of this input, whose ids look like {state.ids[0]}")

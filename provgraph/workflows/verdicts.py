@@ -1,0 +1,73 @@
+"""The state of a hunt: verdicts.csv, which people may read and edit, and hunt.json beside it."""
+
+import json
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from provgraph.adapt.hunt import SKIP
+from provgraph.errors import InputError
+from provgraph.labels import UNSURE, read_labels
+from provgraph.output import replacing
+from provgraph.tables import ID_NAMES, read_table, require_column, write_table
+
+HUNT_VERSION = 1
+STATE_FILES = ("verdicts.csv", "hunt.json")
+
+
+class VerdictLog:
+    """The verdicts in a folder. Rows are only ever added, and each is on disk at once.
+
+    hunt.json holds the format version and the ids whose verdicts came from a file, not a question.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.path, self._state = (folder / name for name in STATE_FILES)
+        # Without hunt.json, verdicts.csv was put there, as a report's download may be.
+        imported = self._read_state() if self._state.exists() else self.read()
+        self._imported = set(imported) & self.read().keys()
+
+    def read(self) -> dict[str, str]:
+        """Return the verdict on each id, in order."""
+        return read_verdicts(self.path) if self.path.exists() else {}
+
+    def count_questions(self) -> int:
+        """Return how many of the verdicts answer a question."""
+        return len(self.read().keys() - self._imported)
+
+    def add(self, verdicts: Mapping[str, str], *, imported: Collection[str] = ()) -> None:
+        """Add rows to the file as it is now, with any notes that it has been given."""
+        table = pd.DataFrame({"id": list(verdicts), "label": list(verdicts.values())}, dtype="str")
+        if self.path.exists():
+            earlier = read_table(self.path, header=True, text=True)
+            table.columns = [
+                require_column(earlier, "id", *ID_NAMES, source=self.path),
+                require_column(earlier, "label", source=self.path),
+            ]
+            table = pd.concat([earlier, table])
+        self._imported.update(imported)
+        state = {"version": HUNT_VERSION, "imported": sorted(self._imported)}
+        with replacing(self._state) as scratch:
+            scratch.write_text(json.dumps(state, indent=2) + "\n")
+        write_table(table, self.path)
+
+    def _read_state(self) -> set[str]:
+        try:
+            state = json.loads(self._state.read_bytes())
+            if state["version"] <= HUNT_VERSION:
+                return set(state["imported"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(
+                f"{self._state}: is damaged; delete it to go on from the verdicts in {self.path}"
+            ) from error
+        raise InputError(
+            f"{self._state}: hunt format {state['version']} is newer than this provgraph reads "
+            f"({HUNT_VERSION}); upgrade provgraph"
+        )
+
+
+def read_verdicts(path: Path) -> dict[str, str]:
+    """Return "attack", "benign" or "skip" for each id of a label file, in order."""
+    verdicts = read_labels(path).verdicts
+    return {key: SKIP if verdict == UNSURE else verdict for key, verdict in verdicts.items()}
