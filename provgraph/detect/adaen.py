@@ -202,10 +202,17 @@ def weighted_batch(rows: sparse.csr_array, weights: np.ndarray, size: int, run: 
 
 
 def _errors(network: ADAENNetwork, merged: sparse.csr_array, run: Run) -> np.ndarray:
-    rows = torch.from_numpy(merged.ceil().toarray()).to(run.device)
-    made = network(rows)
-    if (merged.data < 1).any():
-        # Columns that always went together have parted, so the group errs as its worst column.
-        parted = torch.from_numpy(merged.toarray()).to(run.device) < rows
-        made = [torch.where(parted, values.minimum(1 - values), values) for values in made]
-    return network.error(rows, *made).cpu().numpy()
+    """Return `network.error` of rows that stay sparse, which halves the work on wide views."""
+    cells = torch.tensor(np.array(merged.nonzero()), dtype=torch.int64, device=run.device)
+    is_whole = torch.tensor(merged.data == 1, device=run.device)
+    ones = torch.ones_like(is_whole, dtype=torch.float64)
+    rows = torch.sparse_coo_tensor(cells, ones, merged.shape, check_invariants=False)
+    errors = []
+    for made in network(rows):
+        # Start from an empty row, and correct for each true cell. Where columns that always went
+        # together have parted, their group errs as its worst column does.
+        corrections = 1 - 2 * made[cells[0], cells[1]]
+        corrections = torch.where(is_whole, corrections, corrections.relu()).cpu().numpy()
+        of_empty = made.square_().sum(dim=1).cpu().numpy()
+        errors.append(of_empty + np.bincount(merged.nonzero()[0], corrections, len(of_empty)))
+    return network.alpha * errors[0] + (1 - network.alpha) * errors[1]

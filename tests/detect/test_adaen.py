@@ -8,6 +8,7 @@ from provgraph.detect import ADAEN, AVF
 from provgraph.detect.adaen import weighted_batch
 from provgraph.detect.adaen_network import ADAENNetwork, WeightedBatchNorm
 from provgraph.errors import InputError
+from provgraph.nn.device import load_weights
 from provgraph.nn.training import seeded
 
 
@@ -82,6 +83,15 @@ def test_the_losses_are_the_papers():
     fooling = -(first.log() + second.log())
     torch.testing.assert_close(discriminate, -(real.log() + (1 - first).log() + (1 - second).log()))
     torch.testing.assert_close(rebuild, 0.3 * errors[0] + 0.7 * errors[1] + 0.5 * fooling)
+
+
+def test_scores_are_the_reconstruction_errors_of_the_dense_rows():
+    X = np.tril(np.ones((6, 6), dtype=np.float32))
+    detector = ADAEN(epochs=5, learning_rate=0.01, alpha=0.3).fit(X)
+    rows = torch.from_numpy(X[:, detector.column_groups_.argsort()])
+    model = load_weights(network(6), detector.weights_)
+    expected = model.error(rows, *model(rows)).detach()
+    np.testing.assert_allclose(detector.anomaly_score(X), expected, rtol=1e-5)
 
 
 def test_training_stops_when_held_out_rows_get_no_better():
