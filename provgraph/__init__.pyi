@@ -1,11 +1,15 @@
+from .detect.baseline import Baseline as Baseline
 from .errors import InputError as InputError
 from .errors import ProvgraphError as ProvgraphError
+from .explain import find_incidents as find_incidents
 from .features.view_files import read_views as read_views
 from .features.view_files import write_views as write_views
 from .features.views import View as View
 from .features.views import Views as Views
 from .features.views import process_view as process_view
 from .features.views import process_views as process_views
+from .graph.chains import trace_back as trace_back
+from .graph.chains import trace_forward as trace_forward
 from .graph.provenance import ProvenanceGraph as ProvenanceGraph
 from .labels import read_labels as read_labels
 from .persist import load_model as load_model
@@ -13,5 +17,6 @@ from .persist import save_model as save_model
 from .readers.trace import ingest as ingest
 from .readers.trace import read_trace as read_trace
 from .workflows.detect import rank as rank
+from .workflows.evaluate import evaluate as evaluate
 
 __version__: str

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from numba import njit
+import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def compiled(function: Function) -> Function:
     """Compile a function that may allocate arrays."""
-    return njit(cache=True, nogil=True, error_model="numpy")(function)
+    return _jit(function, cache=True, nogil=True)
 
 
 def kernel(function: Function) -> Function:
@@ -19,9 +19,16 @@ def kernel(function: Function) -> Function:
     Without its runtime, numba does not count references to each array passed to a helper,
     which would cost more than the helpers' own work.
     """
-    return njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function)
+    return _jit(function, cache=True, nogil=True, _nrt=False)
 
 
 def inlined(function: Function) -> Function:
-    """Compile a small helper of kernels, to be expanded where it is called."""
-    return njit(error_model="numpy", _nrt=False, forceinline=True)(function)
+    """Compile a small helper of kernels, to be expanded where it is called.
+
+    Only compiled code may call it: leaving out its Python wrapper shortens the first run.
+    """
+    return _jit(function, _nrt=False, forceinline=True, no_cpython_wrapper=True)
+
+
+def _jit(function: Callable[..., Any], **options: Any) -> Any:
+    return numba.njit(function, error_model="numpy", no_cfunc_wrapper=True, **options)

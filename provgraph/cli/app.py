@@ -1,5 +1,6 @@
 """The `provgraph` command: its subcommands, and how failures reach the user."""
 
+import gc
 import pkgutil
 import sys
 from importlib import import_module
@@ -34,6 +35,8 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     """Run one command. Bad input ends with one message and status 2."""
+    # Importing torch and reading text logs make millions of objects and next to no cycles.
+    gc.set_threshold(100_000)
     try:
         app(arguments, prog_name="provgraph")
     except ProvgraphError as error:

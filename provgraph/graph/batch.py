@@ -95,7 +95,9 @@ class Events(NamedTuple):
             values = given.pop(name, NULL)
             is_column = isinstance(values, np.ndarray)
             arrays[name] = (
-                np.require(values, dtype, "CW") if is_column else np.full(count, values, dtype)
+                np.require(values, dtype, ["C", "W"])
+                if is_column
+                else np.full(count, values, dtype)
             )
         return cls(uuid=np.ascontiguousarray(uuids), **arrays, **given)
 
@@ -107,7 +109,7 @@ class Events(NamedTuple):
 
     def take(self, rows: np.ndarray) -> Self:
         """Return the events at the given positions, or under a mask."""
-        return self._make(column[rows] for column in self)
+        return type(self)(*(column[rows] for column in self))
 
 
 EVENT_CODES = Events._fields[Events._fields.index("host") :]

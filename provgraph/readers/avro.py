@@ -24,7 +24,8 @@ from provgraph.readers.sources import Chunks, Source
 
 MAGIC = b"Obj\x01"
 
-_RUN_RECORDS = 1 << 15
+# Compressed blocks grow when decoded, so fewer of them make one task.
+_RUN_RECORDS, _COMPRESSED_RUN_RECORDS = 1 << 17, 1 << 15
 _HEADER_SCHEMA = {
     "type": "record",
     "name": "Header",
@@ -54,6 +55,7 @@ def _unsnap(block: memoryview, limit: int) -> bytes:
 
 
 _CODECS = {"null": None, "deflate": _inflate, "snappy": _unsnap}
+_CODEC_ERRORS: tuple[Any, ...] = (ValueError, isal_zlib.error, cramjam.DecompressionError)
 
 
 @dataclass
@@ -112,7 +114,8 @@ def _block_tasks(
     interpret: Callable[[RawRecords], Batch],
 ) -> Iterator[Task]:
     sync = np.frombuffer(bytearray(container.sync), np.uint8)
-    frames = np.empty((_RUN_RECORDS, 6), np.int64)
+    enough = _RUN_RECORDS if container.codec == "null" else _COMPRESSED_RUN_RECORDS
+    frames = np.empty((enough, 6), np.int64)
     n_records = 0
 
     def task(found: np.ndarray, cut_off: bool = False) -> Task:
@@ -120,7 +123,7 @@ def _block_tasks(
         return lambda: interpret(_decode(container, *place))
 
     while True:
-        n_frames, reason = decoder.find_frames(buffer, position, length, sync, frames, _RUN_RECORDS)
+        n_frames, reason = decoder.find_frames(buffer, position, length, sync, frames, enough)
         if n_frames:
             yield task(frames[:n_frames])
             n_records += int(frames[:n_frames, COUNT].sum())
@@ -209,7 +212,7 @@ def _decompress(codec: str, buffer: np.ndarray, frames: np.ndarray) -> np.ndarra
     for frame in frames:
         block = buffer[frame[START] : frame[END]].data
         frame[START] = len(contents)
-        with suppress(ValueError, isal_zlib.error, cramjam.DecompressionError):
+        with suppress(*_CODEC_ERRORS):
             contents += decompress(block, 4 * decoder.MAX_BLOCK_BYTES - len(contents))
         frame[END] = len(contents)
     contents += bytes(PADDING)

@@ -1,5 +1,7 @@
 """A compiled interpreter of Avro's binary encoding, run by a program made from the schema."""
 
+from typing import Any
+
 import numpy as np
 
 from provgraph.compiled import inlined, kernel
@@ -41,7 +43,7 @@ _FAILED = -1
 
 
 @inlined
-def _read_long(buffer: np.ndarray, position: int) -> tuple[int, int]:
+def _read_long(buffer: np.ndarray, position: int) -> tuple[Any, int]:
     """Return a zigzag varint and the position after it. At most ten bytes are read."""
     byte = byte_at(buffer, position)
     position += 1

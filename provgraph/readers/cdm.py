@@ -12,7 +12,7 @@ from provgraph.errors import InputError
 from provgraph.graph.batch import Task
 from provgraph.readers import cdm_rules
 from provgraph.readers.avro import MAGIC, avro_tasks
-from provgraph.readers.fields import ID, KEY, NUMBER, RAW_ID, TEXT, Fields
+from provgraph.readers.fields import ID, KEY, NUMBER, RAW_ID, TEXT, Field, Fields
 from provgraph.readers.json_lines import json_tasks
 from provgraph.readers.sources import Source
 
@@ -26,7 +26,7 @@ _NAMESPACES = (
 _WRAPPERS = ("string", "long", "int", "array", "map", *(f"{space}UUID" for space in _NAMESPACES))
 
 
-def _datum(kind: int, *paths: str) -> tuple[int, *tuple[str, ...]]:
+def _datum(kind: int, *paths: str) -> Field:
     return (kind, *(f"datum.*.{path}" for path in paths))
 
 

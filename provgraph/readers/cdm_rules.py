@@ -2,7 +2,6 @@
 
 import re
 import uuid
-from collections.abc import Callable
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from provgraph.graph import batch
 from provgraph.graph.batch import Batch, Events
 from provgraph.graph.pool import NULL, Pool, factorize
 from provgraph.graph.schema import EVENT_TYPES, INBOUND, Kind, type_code, type_mask
-from provgraph.readers.fields import RawRecords
+from provgraph.readers.fields import RawRecords, Selection
 from provgraph.readers.keys import base_name, first_of
 from provgraph.readers.usage import USES_SOCKET, object_kinds
 
@@ -39,8 +38,6 @@ _PARTS_OF_A_PROCESS = ("SUBJECT_THREAD", "SUBJECT_UNIT", "SUBJECT_BASIC_BLOCK")
 _UNCHANGED_USER = ("-1", "4294967295")
 _NO_ADDRESS = re.compile(r"NA|N/A|LOCAL|<.*>")
 _FIRST_ARGUMENT = re.compile(r'\s*(?:"([^"]*)"|([A-Za-z]:\\.*?\.(?i:exe))(?=\s|$)|(\S+))')
-
-Column = Callable[[str], np.ndarray]
 
 
 def interpret(raw: RawRecords) -> Batch:
@@ -76,7 +73,7 @@ def interpret(raw: RawRecords) -> Batch:
     )
 
 
-def _entities(pool: Pool, column: Column, kinds: np.ndarray) -> np.ndarray:
+def _entities(pool: Pool, column: Selection, kinds: np.ndarray) -> np.ndarray:
     subtype = column("type")
     is_process, is_label = kinds == Kind.PROCESS, kinds == batch.LABEL
     refined = pool.lookup(subtype, _kind_of_subtype, NULL, np.int8)
@@ -127,7 +124,7 @@ def _entities(pool: Pool, column: Column, kinds: np.ndarray) -> np.ndarray:
     )
 
 
-def _events(pool: Pool, column: Column) -> Events:
+def _events(pool: Pool, column: Selection) -> Events:
     stated_type = column("type")
     types = pool.lookup(stated_type, lambda name: _EVENT_TYPES.get(name, NULL), NULL, np.int8)
     call = column("name")

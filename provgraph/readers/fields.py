@@ -6,7 +6,7 @@ The Avro and JSON decoders work from the same `Fields`, so a format's rules serv
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,14 @@ SKIP, TEXT, ID, KEY, NUMBER, RAW_ID = range(6)
 
 _WILDCARD = "*"
 _LARGEST = 2**63 - 1
+
+
+# How a column is kept, then the paths that may fill it.
+Field = tuple[Any, ...]
+
+
+# From a column's name to its values, as `RawRecords.select` gives it.
+Selection = Callable[[str], np.ndarray]
 
 
 class Trie(NamedTuple):
@@ -46,9 +54,7 @@ class Fields:
     dialects wrap optional values in the name of their type.
     """
 
-    def __init__(
-        self, columns: Mapping[str, tuple[int, *tuple[str, ...]]], wrappers: Iterable[str] = ()
-    ) -> None:
+    def __init__(self, columns: Mapping[str, Field], wrappers: Iterable[str] = ()) -> None:
         self.places: dict[str, tuple[int, int]] = {}
         self.n_codes = self.n_numbers = 0
         self._children: list[dict[str, int]] = [{}]
@@ -131,7 +137,7 @@ class RawRecords:
         for name in names:
             np.putmask(self[name], self[name] == code, NULL)
 
-    def select(self, mask: np.ndarray) -> Callable[[str], np.ndarray]:
+    def select(self, mask: np.ndarray) -> Selection:
         """Return a function from a column's name, or "record", to a copy of its rows in `mask`."""
         rows = np.flatnonzero(mask)
 
@@ -159,11 +165,17 @@ class RawRecords:
         if len(rows := self.skip(mask, "invalid record")):
             self.problems.append(f"{self.source}: {self.unit} {self.record[rows[0]]}: {cause}")
 
-    def batch(self, **contents: object) -> Batch:
+    def batch(self, **contents: Any) -> Batch:
         """Return a batch of the given entities and events, with this run's accounts."""
         n_records = int(np.count_nonzero(self.valid)) + self.skipped.total()
-        accounts = {"skipped": self.skipped, "problems": self.problems}
-        return Batch(self.source, n_records, self.pool, **accounts, **contents)  # type: ignore[arg-type]
+        return Batch(
+            self.source,
+            n_records,
+            self.pool,
+            skipped=self.skipped,
+            problems=self.problems,
+            **contents,
+        )
 
 
 @inlined

@@ -205,7 +205,8 @@ def _scan_string(buffer: np.ndarray, start: int) -> tuple[int, int]:
     position = start
     while not _special_bytes(word_at(buffer, position)):
         position += 8
-    position += np.int64(trailing_zeros(_special_bytes(word_at(buffer, position)))) >> 3
+    first_bit = trailing_zeros(_special_bytes(word_at(buffer, position)))  # type: ignore[call-arg]
+    position += np.int64(first_bit) >> 3  # type: ignore[assignment]
     if byte_at(buffer, position) == _QUOTE:
         return position + 1, position - start
     return _unescape(buffer, start, position)

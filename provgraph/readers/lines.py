@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from provgraph.compiled import kernel
 from provgraph.errors import InputError
 from provgraph.readers.sources import Source
 
 MAX_LINE_BYTES = 1 << 24
 # Bounds the columns made for one run, however short its lines are.
-_MAX_RUN_LINES = 1 << 16
+_RUN_LINES = 1 << 16
 _NEWLINE = ord("\n")
 
 
@@ -29,6 +30,20 @@ class Lines(NamedTuple):
     offset: int
 
 
+@kernel
+def _next_run(text: np.ndarray) -> tuple[int, int]:
+    """Return the number of whole lines in the next run, and their size in bytes."""
+    count = size = 0
+    while size < len(text) and count < _RUN_LINES:
+        piece = text[size : size + 4096]
+        for i in range(len(piece)):
+            count += piece[i] == _NEWLINE
+        size += len(piece)
+    while size and text[size - 1] != _NEWLINE:
+        size -= 1
+    return count, size
+
+
 def line_runs(source: Source) -> Iterator[Lines]:
     """Yield all lines of a source, without its byte-order mark."""
     first, offset, carried = 1, 0, b""
@@ -40,14 +55,12 @@ def line_runs(source: Source) -> Iterator[Lines]:
             if chunks.ended and length and buffer[length - 1] != _NEWLINE:
                 buffer[length] = _NEWLINE
                 length += 1
-            ends = np.flatnonzero(buffer[:length] == _NEWLINE) + 1
-            carried = buffer[ends[-1] if len(ends) else 0 : length].tobytes()
             start = 0
-            for n_done in range(0, len(ends), _MAX_RUN_LINES):
-                count = min(_MAX_RUN_LINES, len(ends) - n_done)
-                end = int(ends[n_done + count - 1])
-                yield Lines(source.name, buffer[start:], end - start, count, first, offset)
-                first, offset, start = first + count, offset + end - start, end
+            while (run := _next_run(buffer[start:length]))[0]:
+                count, size = run
+                yield Lines(source.name, buffer[start:], size, count, first, offset)
+                first, offset, start = first + count, offset + size, start + size
+            carried = buffer[start:length].tobytes()
             if len(carried) > MAX_LINE_BYTES:
                 raise InputError(
                     f"{source.name}: line {first} (byte offset {offset}) is longer than "

@@ -21,12 +21,12 @@ from provgraph.errors import InputError
 from provgraph.graph.pool import PADDING
 
 HEAD_BYTES = 1 << 16
-CHUNK_BYTES = 1 << 22
+CHUNK_BYTES = 1 << 24
 _CAREFUL_BYTES = 1 << 12
 
 _COMPRESSION_SUFFIX = re.compile(r"\.(gz|xz|bz2|zst)$", re.IGNORECASE)
 _WORKBOOKS = (".xlsx", ".xlsm", ".ods")  # These are zips too.
-_DAMAGE = (
+_DAMAGE: tuple[Any, ...] = (
     EOFError,
     OSError,
     zlib.error,
@@ -34,6 +34,7 @@ _DAMAGE = (
     lzma.LZMAError,
     tarfile.TarError,
     zipfile.BadZipFile,
+    RuntimeError,  # A zip with a password, or of an unknown method.
 )
 
 
@@ -48,7 +49,7 @@ class Source:
     name: str
     named: bool
     size: int
-    open_stored: Callable[[], IO[bytes]]
+    open_stored: Callable[[], Any]
     head: bytes = b""
     damage: str | None = None
     on_read: Callable[[float], None] = lambda n_bytes: None
@@ -203,7 +204,7 @@ def _zip_members(archive: Source, archives: ExitStack) -> list[Source]:
             for m in file.infolist()
             if not m.is_dir()
         ]
-    except (*_DAMAGE, RuntimeError) as error:
+    except _DAMAGE as error:
         raise InputError(
             f"{archive.name}: cannot read this zip of {archive.size} bytes; "
             f"it may be cut off or damaged ({error})"
@@ -220,7 +221,7 @@ def _tar_members(archive: Source, archives: ExitStack) -> list[Source]:
         for member in file:
             offset = member.offset
             if member.isfile():
-                opener: Any = partial(file.extractfile, member)
+                opener = partial(file.extractfile, member)
                 source = Source(f"{archive.name}/{member.name}", False, member.size, opener)
                 members.append(_read_head(source))
         # tarfile takes a bad header for the end, and never reaches the compression's checksum.

@@ -187,12 +187,19 @@ def test_theia_threads_zero_uuids_and_stand_ins(read):
         theia("thread", "main", "100", cid=101),
         theia("child", "thread", "102", cid=102),
         entity("FileObject", "f", baseObject={"properties": {"filename": "/tmp/drop"}}),
-        entity("NetFlowObject", "n", localAddress="LOCAL", localPort=0, remoteAddress="NA", remotePort=0),
+        entity(
+            "NetFlowObject",
+            "n",
+            localAddress="LOCAL",
+            localPort=0,
+            remoteAddress="NA",
+            remotePort=0,
+        ),
         entity("NetFlowObject", "n"),
         event("WRITE", "thread", "f", None, "zero"),
         event("EXECUTE", "child", "f", None, "zero", cmdLine="./drop"),
         source=THEIA,
-    )  # fmt: skip
+    )
 
     main, child = node(graph, "main"), node(graph, "child")
     assert main["name"] == "firefox"

@@ -145,14 +145,33 @@ def test_every_form_tells_the_same_story(tmp_path, spell):
     }
 
 
+def test_a_network_clock_that_is_adrift_gives_way_to_the_time_logged(tmp_path):
+    def stamped(number, stated, logged):
+        times = {"UtcTime": f"2023-08-{stated}", "TimeCreated": f"2023-08-15T09:53:{logged}Z"}
+        return flat(number, {**times, **PAYLOAD, **FLOW})
+
+    lines = [
+        stamped(5, "16 04:53:10.000", "10.100"),
+        stamped(3, "11 01:00:00.000", "20.500"),
+        stamped(3, "16 04:53:28.000", "30.500"),
+    ]
+
+    times = pg.read_trace(write(tmp_path / "log", lines)).events["time"]
+
+    assert times.dt.strftime("%d %H:%M:%S").tolist() == [f"16 04:53:{s}" for s in (10, 20, 28)]
+
+
 def test_hosts_and_anonymous_pipes_stay_apart(tmp_path):
     missed = {"UtcTime": TIME, "ProcessGuid": guid("zero"), "Image": "<unknown process>"}
     lines = [
         flat(number, {**missed, "ProcessId": pid, field: value}, host=host)
         for host in ("WS1", "WS2", "ws2")
         for pid in ("4", "8")
-        for number, field, value in ((11, "TargetFilename", "C:\\a"), (17, "PipeName", "<Anonymous Pipe>"))
-    ]  # fmt: skip
+        for number, field, value in (
+            (11, "TargetFilename", "C:\\a"),
+            (17, "PipeName", "<Anonymous Pipe>"),
+        )
+    ]
     kinds = pg.read_trace(write(tmp_path / "log", lines)).nodes["kind"]
     assert kinds.value_counts().to_dict() == {"process": 4, "file": 2, "pipe": 4}
 

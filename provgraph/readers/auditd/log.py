@@ -8,10 +8,10 @@ from functools import partial
 
 from provgraph.graph.batch import Batch, Task
 from provgraph.readers.auditd.records import HEADER, WINDOW, Account, Call, Grouper
+from provgraph.readers.auditd.rows import to_batch
 from provgraph.readers.auditd.rules import Translator
 from provgraph.readers.lines import line_runs
-from provgraph.readers.rows import Row, from_rows
-from provgraph.readers.sources import Source
+from provgraph.readers.sources import Source, part_order
 
 _ROTATION_SUFFIX = re.compile(r"([.-]\d[\d-]*)?(\.(gz|xz|bz2|zst))?$")
 _FIRST_RECORD = re.compile(rb"(?m)^(\xef\xbb\xbf)?(node=\S+ )?type=\S+ msg=audit\(")
@@ -25,8 +25,7 @@ def read(sources: list[Source]) -> Iterator[Task]:
     """Read each rotated set from its oldest file, carrying calls and processes across files."""
     hosts = _default_hosts(sources)
     reader = _Reader()
-    # A higher number is an older file, but its first record says so more surely.
-    for source in sorted(sources[::-1], key=_first_record):
+    for source in sorted(sources, key=_age_order):
         for lines in line_runs(source):
             reader.grouper.add(lines, hosts[source.name], reader.accounts[source.name])
             yield from reader.drain(leave=WINDOW)
@@ -81,17 +80,15 @@ class _Reader:
     def _rows(self) -> Iterator[Task]:
         translator = self._translator
         if translator.events or translator.entities:
-            yield partial(_batch, self._source, translator.entities, translator.events)
+            yield partial(to_batch, self._source, translator.entities, translator.events)
             translator.entities, translator.events = [], []
 
 
-def _batch(source: str, entities: list[Row], events: list[Row]) -> Batch:
-    return Batch(source, 0, *from_rows(entities, events), implied_nodes=True)
-
-
-def _first_record(source: Source) -> tuple[float, int]:
+def _age_order(source: Source) -> tuple[float, int, list[int]]:
+    """A higher number marks an older file, but its first record says so more surely."""
     first = HEADER.search(source.head)
-    return (float(first[3]), int(first[4][:20])) if first else (0, 0)
+    time, serial = (float(first[3]), int(first[4][:20])) if first else (0, 0)
+    return time, serial, [-number for number in part_order(source.name)[1]]
 
 
 def _default_hosts(sources: list[Source]) -> dict[str, str]:

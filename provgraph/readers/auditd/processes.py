@@ -28,7 +28,7 @@ class Process:
     id: bytes
     pid: int
     ppid: int | None
-    last_seen: bytes
+    last_seen: int
     exe: bytes | None = None
     exited: bool = False
     descriptors: dict[int, Object] = field(default_factory=dict)
@@ -59,7 +59,7 @@ class Process:
     def is_gone_by(self, call: Call) -> bool:
         """Tell whether a call under this pid must come from a later process."""
         if self.exited:
-            return call.stamp > self.last_seen or call.ppid != self.ppid
+            return call.time > self.last_seen or call.ppid != self.ppid
         if self.ppid in (None, call.ppid) or call.ppid == 1:
             return False
         # An orphan may be adopted by another process than init, but it stays the same program.
@@ -68,14 +68,14 @@ class Process:
 
 def new_object(call: Call, kind: Kind, what: str = "") -> Object:
     """Return an object without a name, which this call is the first to show."""
-    key = f"{what} {call.stamp.decode()}:{call.serial.decode()}"
+    key = f"{what} {call.time}:{call.serial.decode()}"
     return Object(derived_id(call.host, kind, key), kind)
 
 
 def new_process(call: Call, pid: int, parent: Process | None) -> Process:
     """Return a process that this call is the first to show."""
     identifier = new_object(call, Kind.PROCESS, f"pid {pid}").id
-    return Process(identifier, pid, parent.pid if parent else None, call.stamp)
+    return Process(identifier, pid, parent.pid if parent else None, call.time)
 
 
 @lru_cache(maxsize=1 << 16)

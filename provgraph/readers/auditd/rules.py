@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from provgraph.graph.batch import LABEL
+from provgraph.graph.pool import NULL
 from provgraph.graph.schema import INBOUND, Kind, type_code
 from provgraph.readers.auditd.processes import (
     AT_FDCWD,
@@ -14,11 +15,12 @@ from provgraph.readers.auditd.processes import (
     new_object,
     new_process,
 )
-from provgraph.readers.auditd.records import Call, decoded
+from provgraph.readers.auditd.records import NO_PEER, Call, Peer, decoded
+from provgraph.readers.auditd.rows import EntityRow, EventRow
 from provgraph.readers.calls import CALL_TYPES
-from provgraph.readers.rows import Row
 
-_OTHER, _FORK = type_code("OTHER"), type_code("FORK")
+_OTHER, _FORK, _EXECUTE = map(type_code, ("OTHER", "FORK", "EXECUTE"))
+_NO_OBJECT = Object(b"", Kind.UNKNOWN)
 _INBOUND = INBOUND.tolist()
 _CLONE_THREAD = 0x10000
 _OPEN_FOR_WRITING = 0o1 | 0o2 | 0o1000
@@ -42,8 +44,8 @@ class Translator:
     """Turns calls, in log order, into rows of declarations and events."""
 
     def __init__(self, forks: dict[tuple[str, int], list[Call]]) -> None:
-        self.entities: list[Row] = []
-        self.events: list[Row] = []
+        self.entities: list[EntityRow] = []
+        self.events: list[EventRow] = []
         self._forks = forks
         self._processes: dict[tuple[str, int], Process] = {}
         self._user_names: set[bytes] = set()
@@ -54,10 +56,10 @@ class Translator:
 
     def early_fork(self, call: Call) -> Call | None:
         """Return the fork of this call's process, if the log has it only later."""
-        known = self._processes.get((call.host, call.pid))
         for fork in self._forks.get((call.host, call.pid), ()):
-            is_free = known is None or known.exited or fork.stamp > known.last_seen
-            if is_free and not fork.done and fork.pid == call.ppid and fork.stamp <= call.stamp:
+            known = self._processes.get((call.host, call.pid))
+            is_free = known is None or known.exited or fork.time > known.last_seen
+            if is_free and not fork.done and fork.pid == call.ppid and fork.time <= call.time:
                 return fork
         return None
 
@@ -73,7 +75,7 @@ class Translator:
             self._fork(call, process, call.result)
         elif call.name in _PID_ARGUMENTS:
             other = self._processes.get((call.host, call.argument(_PID_ARGUMENTS[call.name])))
-            self._emit(call, process, kind, other and Object(other.id, Kind.PROCESS))
+            self._emit(call, process, kind, Object(other.id, Kind.PROCESS) if other else None)
         else:
             _RULES.get(kind, Translator._on_paths)(self, call, process, kind)
 
@@ -85,14 +87,13 @@ class Translator:
             if parent is not None and (executes or call.pid in parent.possible_children):
                 # Most rule sets leave forks out, but this process has plainly just begun.
                 parent.possible_children.discard(call.pid)
-                process = self._fork(call, parent, call.pid)
-                self.events[-1].update(call="implied fork", program=None, user=None)
+                process = self._fork(call, parent, call.pid, name="implied fork", by_caller=False)
             else:
                 process = self._start(call, call.pid, parent)
         if process.exe is None:
             parent = self._parent(call) if process.ppid is None else None
             self._declare(call, process, parent, command_line=call.command_line())
-        process.exe, process.ppid, process.last_seen = call.exe, call.ppid, call.stamp
+        process.exe, process.ppid, process.last_seen = call.exe, call.ppid, call.time
         if call.user_name is not None and call.user not in self._user_names:
             self._user_names.add(call.user)
             label = {"id": b"uid " + call.user, "user": call.user, "name": call.user_name}
@@ -103,7 +104,7 @@ class Translator:
         if not call.ppid:
             return None
         parent = self._processes.get((call.host, call.ppid))
-        if parent is None or (parent.exited and call.stamp > parent.last_seen):
+        if parent is None or (parent.exited and call.time > parent.last_seen):
             return self._start(call, call.ppid, None)
         return parent
 
@@ -125,24 +126,28 @@ class Translator:
         kind: int,
         target: Object | None = None,
         second: Object | None = None,
-        **more: Any,
+        *,
+        name: str | None = None,
+        inbound: bool | None = None,
+        by_caller: bool = True,
+        command_line: bytes | None = None,
+        peer: Peer = NO_PEER,
+        size: int = NULL,
     ) -> None:
-        row = {
-            "record": call.line,
-            "time": call.time,
-            "host": call.host,
-            "type": kind,
-            "call": call.name,
-            "inbound": _INBOUND[kind],
-            "subject": process.id,
-            "program": _program(call.exe),
-            "user": call.user,
-        }
-        if target is not None:
-            row["object"], row["object_kind"], row["path"] = target
-        if second is not None:
-            row["object2"], row["object2_kind"], row["path2"] = second
-        self.events.append(row | more if more else row)
+        """Add an event. Unless `by_caller`, the call's program and user are not the subject's."""
+        self.events.append(
+            (
+                *(call.line, call.time, call.host, kind, name or call.name),
+                _INBOUND[kind] if inbound is None else inbound,
+                process.id,
+                # At an execve, `exe` is already the new program; the builder knows the old one.
+                _program(call.exe) if by_caller and kind != _EXECUTE else None,
+                call.user if by_caller else None,
+                *(target or _NO_OBJECT),
+                *(second or _NO_OBJECT),
+                *(command_line, *peer, size),
+            )
+        )
 
     def _files(self, call: Call, process: Process) -> list[Object]:
         """Return the files that a call names, leaving out their parent directories."""
@@ -156,16 +161,14 @@ class Translator:
 
     def _failure(self, call: Call, process: Process) -> None:
         """Keep what was tried, but with no object, since nothing flowed."""
-        address, port = call.peer()
-        path = next((file.path for file in self._files(call, process)), None)
-        where = {"path": path or address} if port is None else {"address": address, "port": port}
-        self._emit(call, process, _OTHER, **where)
-        self.events[-1]["call"] = f"{call.name} (failed)"
+        path = next((file.path for file in self._files(call, process)), call.socket_path())
+        tried = _NO_OBJECT._replace(path=path)
+        self._emit(call, process, _OTHER, tried, name=f"{call.name} (failed)", peer=call.peer())
 
-    def _fork(self, call: Call, parent: Process, pid: int) -> Process:
+    def _fork(self, call: Call, parent: Process, pid: int, **how: Any) -> Process:
         child = self._start(call, pid, parent)
         child.descriptors = dict(parent.descriptors)
-        self._emit(call, parent, _FORK, Object(child.id, Kind.PROCESS))
+        self._emit(call, parent, _FORK, Object(child.id, Kind.PROCESS), **how)
         return child
 
     def _clone(self, call: Call, process: Process, kind: int) -> None:
@@ -185,8 +188,7 @@ class Translator:
             files = [*filter(None, [process.descriptors.get(call.argument(0))]), *files]
         if not files and (exe := decoded(call.exe)):
             files = [process.file(call, exe)]
-        # `exe` is already the new program; the builder knows the old one.
-        self._emit(call, process, kind, *files[:2], program=None, command_line=call.command_line())
+        self._emit(call, process, kind, *files[:2], command_line=call.command_line())
 
     def _exit(self, call: Call, process: Process, kind: int) -> None:
         process.exited = True
@@ -218,35 +220,28 @@ class Translator:
         self._emit(call, process, kind, made)
 
     def _connect(self, call: Call, process: Process, kind: int) -> None:
-        address, port = call.peer()
         number = call.argument(0)
-        if address and port is None:
-            process.descriptors[number] = at_path(call.host, Kind.SOCKET, address)
-            address = None
+        if path := call.socket_path():
+            process.descriptors[number] = at_path(call.host, Kind.SOCKET, path)
         elif call.name == "connect":
             # Unless close is audited too, the descriptor may stand for an earlier connection.
             process.descriptors[number] = new_object(call, Kind.SOCKET)
         target = process.descriptor(call, number, Kind.SOCKET)
-        self._emit(call, process, kind, target, address=address, port=port)
+        self._emit(call, process, kind, target, peer=call.peer())
 
     def _accept(self, call: Call, process: Process, kind: int) -> None:
-        address, port = call.peer()
         listener = process.descriptor(call, call.argument(0), Kind.SOCKET)
         is_unix = listener is not None and listener.path is not None
         made = listener if listener and is_unix else new_object(call, Kind.SOCKET)
         process.descriptors[call.result] = made
-        self._emit(
-            call, process, kind, listener, made, address=address if port else None, port=port
-        )
+        self._emit(call, process, kind, listener, made, peer=call.peer())
 
     def _transfer(self, call: Call, process: Process, kind: int) -> None:
-        more: Row = {"size": call.result if 0 <= call.result < 2**63 else None}
-        target = process.descriptor(call, call.argument(0))
+        target, peer = process.descriptor(call, call.argument(0)), NO_PEER
         if b"SOCKADDR" in call.others and target is not None:
-            target = target._replace(kind=Kind.SOCKET)
-            if (peer := call.peer())[1] is not None:
-                more["address"], more["port"] = peer
-        self._emit(call, process, kind, target, **more)
+            target, peer = target._replace(kind=Kind.SOCKET), call.peer()
+        size = call.result if 0 <= call.result < 2**63 else NULL
+        self._emit(call, process, kind, target, peer=peer, size=size)
 
     def _splice(self, call: Call, process: Process, kind: int) -> None:
         positions = (1, 0) if call.name == "sendfile" else (0, 2)

@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
@@ -112,7 +112,8 @@ def _evtx_records(source: Source) -> Iterator[_Record | Batch]:
             found, cause = [], "is cut off" if len(chunk) < _EVTX_CHUNK_BYTES else None
             try:
                 whole = io.BytesIO(header + chunk.ljust(_EVTX_CHUNK_BYTES, b"\0"))
-                for record in PyEvtxParser(whole, number_of_threads=1).records_json():
+                records: Iterable[Any] = PyEvtxParser(whole, number_of_threads=1).records_json()
+                for record in records:
                     found.append(record["data"].encode().replace(b"\n", b" "))
             except (RuntimeError, OSError) as error:
                 cause = cause or f"is damaged ({str(error)[:100]})"

@@ -2,13 +2,13 @@
 
 from functools import cache
 
-from provgraph.readers.fields import ID, NUMBER, TEXT, Fields
+from provgraph.readers.fields import ID, NUMBER, TEXT, Field, Fields
 
 # Flat; evtx_dump; Winlogbeat 7 and later; Winlogbeat 6.
 _DATA_PLACES = ("", "Event.EventData.", "winlog.event_data.", "event_data.")
 
 
-def _data(kind: int, names: str, *ecs_paths: str) -> tuple[int, *tuple[str, ...]]:
+def _data(kind: int, names: str, *ecs_paths: str) -> Field:
     """Name Sysmon's own fields, then where Winlogbeat's Sysmon module moves them."""
     return (kind, *(place + name for place in _DATA_PLACES for name in names.split()), *ecs_paths)
 

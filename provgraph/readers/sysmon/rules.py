@@ -1,15 +1,12 @@
 """The meaning of Sysmon's events, in the one event vocabulary."""
 
-from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
-
 import numpy as np
 
 from provgraph.graph import batch
 from provgraph.graph.batch import Batch, Events
 from provgraph.graph.pool import NULL, Pool
 from provgraph.graph.schema import Kind, type_code
-from provgraph.readers.fields import RawRecords
+from provgraph.readers.fields import RawRecords, Selection
 from provgraph.readers.keys import (
     base_name,
     comparable_path,
@@ -18,6 +15,7 @@ from provgraph.readers.keys import (
     keyed_ids,
     whole_numbers,
 )
+from provgraph.readers.sysmon.clock import event_times
 
 # Event id: Sysmon's name for it, the event type, and the kind of its object.
 EVENTS = {
@@ -54,9 +52,6 @@ _TYPES = np.array([type_code(EVENTS.get(number, _UNLISTED)[1]) for number in _ID
 _KINDS = np.array([EVENTS.get(number, _UNLISTED)[2] for number in _ID_RANGE], np.int8)
 
 _CREATE_THREAD_RIGHT, _READ_MEMORY_RIGHT, _WRITE_MEMORY_RIGHT = 0x2, 0x10, 0x20
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-
-Column = Callable[[str], np.ndarray]
 
 
 def interpret(raw: RawRecords) -> Batch:
@@ -76,15 +71,15 @@ def interpret(raw: RawRecords) -> Batch:
         ~np.isin(event_id, list(EVENTS)), event_id, lambda n: f"Sysmon event {n} (no process)"
     )
 
-    stamps = np.where(raw.valid, first_of(raw["time"], raw["logged"]), NULL)
-    time = pool.lookup(stamps, _nanoseconds, NULL, np.int64)
+    stated, logged = (np.where(raw.valid, raw[name], NULL) for name in ("time", "logged"))
+    time = event_times(pool, stated, logged, traced=np.isin(event_id, (_NETWORK, _DNS)))
     raw.reject(time == NULL, "a Sysmon event has no UtcTime such as 2023-08-16 04:53:48.446")
     raw.reject((raw["guid"] == NULL) & (raw["pid"] == NULL), "a Sysmon event names no process")
     entities, events = _translate(pool, raw.select(raw.valid), time[raw.valid])
     return raw.batch(entities=entities, events=events, implied_nodes=True)
 
 
-def _translate(pool: Pool, column: Column, time: np.ndarray) -> tuple[np.ndarray, Events]:
+def _translate(pool: Pool, column: Selection, time: np.ndarray) -> tuple[np.ndarray, Events]:
     event_id, record, host = column("event_id"), column("record"), column("host")
     host_key = pool.rewrite(host, str.lower)
     types, kind = _TYPES[event_id], _KINDS[event_id]
@@ -186,7 +181,7 @@ def _process_ids(pool: Pool, host: np.ndarray, guid: np.ndarray, pid: np.ndarray
 
 
 def _endpoints(
-    column: Column, is_network: np.ndarray, accepts: np.ndarray
+    column: Selection, is_network: np.ndarray, accepts: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the local and the remote end, each as a row of addresses and a row of ports."""
     source, destination = (
@@ -216,14 +211,3 @@ def _access_type(granted: str) -> int:
     if rights & (_WRITE_MEMORY_RIGHT | _CREATE_THREAD_RIGHT):
         return type_code("MODIFY_PROCESS")
     return type_code("READ" if rights & _READ_MEMORY_RIGHT else "OTHER")
-
-
-def _nanoseconds(text: str) -> int:
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        return NULL
-    if not 1970 <= moment.year <= 2261:
-        return NULL
-    since_epoch = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH
-    return since_epoch // timedelta(microseconds=1) * 1000
