@@ -31,4 +31,5 @@ def inlined(function: Function) -> Function:
 
 
 def _jit(function: Callable[..., Any], **options: Any) -> Any:
-    return numba.njit(function, error_model="numpy", no_cfunc_wrapper=True, **options)
+    options |= {"error_model": "numpy", "no_cfunc_wrapper": True}
+    return numba.njit(function, **options)

@@ -1,5 +1,7 @@
 """A compiled scanner that checks JSON lines and keeps the wanted fields, building no objects."""
 
+from typing import Any
+
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
@@ -34,6 +36,8 @@ _NULL_WORD, _TRUE_WORD, _FALSE_WORD = (
     np.uint64(int.from_bytes(word, "little")) for word in (b"null", b"true", b"false")
 )
 _ONES, _HIGH_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
+
+_lowest_bit: Any = trailing_zeros
 
 _PUNCTUATION, _OTHER = 16, 17
 _HEX_VALUE = np.full(256, _OTHER, np.uint8)
@@ -205,8 +209,7 @@ def _scan_string(buffer: np.ndarray, start: int) -> tuple[int, int]:
     position = start
     while not _special_bytes(word_at(buffer, position)):
         position += 8
-    first_bit = trailing_zeros(_special_bytes(word_at(buffer, position)))  # type: ignore[call-arg]
-    position += np.int64(first_bit) >> 3  # type: ignore[assignment]
+    position += np.int64(_lowest_bit(_special_bytes(word_at(buffer, position)))) >> 3  # type: ignore[assignment]
     if byte_at(buffer, position) == _QUOTE:
         return position + 1, position - start
     return _unescape(buffer, start, position)
