@@ -12,8 +12,10 @@ WINDOW = 2
 N_TOKENS = 48
 MISSING_TOKEN, RARE_TOKEN = 0, N_TOKENS - 1
 
-_EMBEDDING = 12
-_STATE = 24
+_EMBEDDING = 8
+_STATE = 16
+# Slows the regression's departure from the linear estimate, which suits a short table best.
+_CORRECTION = 0.3
 
 
 class Cells(NamedTuple):
@@ -22,6 +24,7 @@ class Cells(NamedTuple):
     columns: Tensor  # (targets,)
     tokens: Tensor  # (rows, 2 * WINDOW + 1, all columns), the row itself in the middle.
     numbers: Tensor  # Like `tokens`: standardised, 0 if missing.
+    guesses: Tensor  # (targets, rows): a linear estimate, which the regression corrects.
     candidate_tokens: Tensor  # (targets, rows, candidates); MISSING_TOKEN in an unused place.
     candidate_numbers: Tensor
     evidence: Tensor  # (targets, rows, candidates, evidence)
@@ -92,7 +95,7 @@ class GraphAutoencoder(nn.Module):
         self.mix = ColumnLinear(n_columns, hidden_size, hidden_size)
         self.score = ColumnLinear(n_columns, hidden_size + n_evidence, 1)
         self.fallback = ColumnLinear(n_columns, 2 * hidden_size, hidden_size)
-        self.output = ColumnLinear(n_columns, hidden_size + n_columns + 1, 2)
+        self.output = ColumnLinear(n_columns, hidden_size + 2, 2)
         nn.init.normal_(self.embedding.weight, std=0.3)
         nn.init.normal_(self.candidate_embedding.weight, std=0.1)
         nn.init.zeros_(self.output.weight)
@@ -131,8 +134,8 @@ class GraphAutoencoder(nn.Module):
         pooled = (attention[..., None] * hidden).sum(2)
         copied = (attention * cells.candidate_numbers).sum(2, keepdim=True)
         summary = self.fallback(torch.cat([pooled, query.relu()], 2), columns).relu()
-        numbers = cells.numbers[:, WINDOW] * others[:, None]
-        none, regressed = self.output(torch.cat([summary, numbers, copied], 2), columns).unbind(2)
+        outputs = self.output(torch.cat([summary, cells.guesses[..., None], copied], 2), columns)
+        none, regressed = outputs[..., 0], cells.guesses + _CORRECTION * outputs[..., 1]
         doubt = functional.logsigmoid(none)
         trust = scores.log_softmax(2) + (doubt - none)[..., None]
         expected = torch.lerp(copied.squeeze(2), regressed, doubt.exp())

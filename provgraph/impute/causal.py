@@ -1,14 +1,11 @@
 """The causal imputer: a graph autoencoder guided by LiNGAM and trained on LADIES subgraphs."""
 
-from collections.abc import Callable, Iterator
-
 import numpy as np
 import torch
 
 from provgraph.causal import causal_matrix
 from provgraph.errors import InputError
 from provgraph.features.encoding import Encoded
-from provgraph.graph.ladies import LadiesSampler
 from provgraph.impute.autoencoder import (
     Cells,
     GraphAutoencoder,
@@ -19,27 +16,65 @@ from provgraph.impute.autoencoder import (
 )
 from provgraph.impute.context import Context, Vocabulary, learn_vocabulary
 from provgraph.impute.donors import N_EVIDENCE
+from provgraph.impute.examples import Examples
 from provgraph.impute.simple import LinearImputer
 from provgraph.nn.device import export_weights, load_weights
-from provgraph.nn.training import Batch, Phase, Run, seeded, train
+from provgraph.nn.training import Phase, Run, seeded, train
 from provgraph.progress import progress
 
 _MIN_ROWS = 50
-_BATCHES_PER_EPOCH = 40
-_VALIDATION_ROWS = 512
 _LINGAM_ROWS = 5_000
 _STRETCHES = 10
-_SCORING_ROWS = 2048
+_SCORING_CELLS = 16_384
+# A number this probable is given exactly, not blurred by the unlikely alternatives.
+_CONFIDENT = 0.8
 
 
 class CausalImputer(LinearImputer):
+    """Fill a cell from the rest of its row and from its neighbours in time and in the graph.
+
+    Rows are taken to be in time order, and are linked where they share a value. A graph
+    autoencoder weighs the values that a cell's neighbours hold against a regressed one, and
+    learns to by reconstructing observed cells. `transform` draws neighbours from the table that
+    it is given, so a row's result depends on the rows around it.
+
+    Left to `LinearImputer` are columns that run one way, such as a time, categories that hardly
+    ever repeat, and tables of under 50 rows or with no more rows than columns.
+
+    Parameters
+    ----------
+    epochs
+        At most this many, each of at most 40 batches, whatever the size of the table.
+    batch_size
+        The approximate number of rows in a subgraph.
+    patience
+        Epochs without a better validation loss before training stops.
+    acyclicity, l1, l2, causality
+        The weights of the loss terms on the learned matrix A. `causality` weighs its distance
+        from LiNGAM's matrix.
+    graph_context
+        Whether rows that share a value are neighbours; those next in time always are.
+    sampling
+        "ladies", or "uniform" for batches of unrelated rows.
+    max_rows
+        A longer table is learned from ten evenly spaced stretches, this many rows in all.
+
+    Attributes
+    ----------
+    causal_matrix_, learned_matrix_ : ndarray
+        LiNGAM's matrix C and the autoencoder's A, indexed [cause, effect] over the columns
+        `usable_`, which are those with any value. A is absent if no column needed the network.
+    history_ : list of dict
+        The training and validation loss of each epoch.
+    """
+
     def __init__(
         self,
         *,
-        epochs: int = 12,
+        epochs: int = 8,
         batch_size: int = 128,
         learning_rate: float = 0.01,
-        patience: int = 4,
+        patience: int = 3,
         hidden_size: int = 32,
         acyclicity: float = 0.01,
         l1: float = 1e-4,
@@ -69,13 +104,16 @@ class CausalImputer(LinearImputer):
     def _fit(self, table: Encoded) -> None:
         if self.sampling not in ("ladies", "uniform"):
             raise InputError(f"sampling must be ladies or uniform, not {self.sampling!r}")
+        for name, least in {"epochs": 1, "batch_size": 2, "max_rows": _MIN_ROWS}.items():
+            if getattr(self, name) < least:
+                raise InputError(f"{name} must be at least {least}, not {getattr(self, name)}")
         super()._fit(table)
         table = table._replace(values=table.values[_stretches(len(table.values), self.max_rows)])
         self.causal_matrix_ = causal_matrix(
             table.values, max_rows=_LINGAM_ROWS, random_state=self.random_state
         )
-        trends = [_is_trend(cells) for cells in table.values.T] & ~table.is_categorical
-        self.targets_ = np.flatnonzero(~trends & (len(table.values) >= _MIN_ROWS))
+        self.targets_ = np.flatnonzero([_needs_network(table, c) for c in range(len(self.usable_))])
+        self.history_: list[dict[str, float]] = []
         with seeded(self.random_state, self.device) as run:
             if len(self.targets_):
                 self._train(table, run)
@@ -83,27 +121,18 @@ class CausalImputer(LinearImputer):
     def _train(self, table: Encoded, run: Run) -> None:
         vocabulary = learn_vocabulary(table, link_rows=self.graph_context)
         self.vocabulary_ = vocabulary._asdict()
-        context = Context(table, vocabulary, run.device)
-        known = np.stack([table.has_value(column) for column in self.targets_]).astype(np.float32)
-        n_rows = len(table.values)
-        held_out = run.rng.choice(n_rows, min(_VALIDATION_ROWS, n_rows // 10), replace=False)
-
-        def examples(rows: np.ndarray) -> tuple[Cells, Truth]:
-            cells, candidates = context.describe(rows, self.targets_)
-            values = table.values[rows][:, self.targets_].T
-            return cells, context.truth(values, known[:, rows], candidates)
-
-        validation = examples(held_out)
-        known[:, held_out] = 0
-        draw = self._sampler(context, n_rows, run.rng)
-
-        def batches() -> Iterator[Batch]:
-            return (Batch(examples(draw())) for _ in range(_BATCHES_PER_EPOCH))
-
+        examples = Examples(
+            table,
+            vocabulary,
+            self.targets_,
+            run,
+            batch_size=self.batch_size,
+            sampling=self.sampling,
+        )
         network = self._network().to(run.device)
         prior = torch.tensor(self.causal_matrix_, dtype=torch.float32, device=run.device)
         penalties = Penalties(self.acyclicity, self.l1, self.l2, self.causality)
-        is_number = torch.tensor(context.is_number[self.targets_], device=run.device)
+        is_number = torch.tensor(~table.is_categorical[self.targets_], device=run.device)
 
         def reconstruction(cells: Cells, truth: Truth) -> torch.Tensor:
             return reconstruction_loss(network(cells), truth, is_number)
@@ -115,9 +144,9 @@ class CausalImputer(LinearImputer):
         self.history_ = train(
             network,
             [Phase("loss", loss, optimizer)],
-            batches,
+            examples.epoch,
             epochs=self.epochs,
-            validation_loss=lambda: reconstruction(*validation),
+            validation_loss=lambda: reconstruction(*examples.validation),
             patience=self.patience,
             plateau_patience=0,
             description="Training the imputer",
@@ -125,43 +154,40 @@ class CausalImputer(LinearImputer):
         self.weights_ = export_weights(network)
         self.learned_matrix_ = network.matrix().numpy(force=True)
 
-    def _sampler(
-        self, context: Context, n_rows: int, rng: np.random.Generator
-    ) -> Callable[[], np.ndarray]:
-        if self.sampling == "uniform":
-            return lambda: rng.choice(n_rows, min(self.batch_size, n_rows), replace=False)
-        layer_size = max(2, self.batch_size * 2 // 5)
-        sampler = LadiesSampler(context.adjacency(), layer_size=layer_size, random_state=rng)
-        return lambda: sampler.sample().nodes
-
     def _network(self) -> GraphAutoencoder:
         return GraphAutoencoder(len(self.usable_), N_EVIDENCE, self.hidden_size)
 
     def _estimate(self, table: Encoded) -> np.ndarray:
         estimates = super()._estimate(table)
-        missing = np.isnan(table.values)
-        if not missing[:, self.targets_].any():
+        missing = np.isnan(table.values[:, self.targets_])
+        if not missing.any():
             return estimates
         with (
             seeded(self.random_state, self.device) as run,
             torch.no_grad(),
-            progress("Imputing", missing[:, self.targets_].sum()) as advance,
+            progress("Imputing", int(missing.sum())) as advance,
         ):
             network = load_weights(self._network(), self.weights_).to(run.device)
             context = Context(table, Vocabulary(**self.vocabulary_), run.device)
-            for column in self.targets_:
-                wanted = np.flatnonzero(missing[:, column])
-                for start in range(0, len(wanted), _SCORING_ROWS):
-                    rows = wanted[start : start + _SCORING_ROWS]
-                    cells, candidates = context.describe(rows, np.array([column]))
-                    result = network(cells)
-                    if context.is_number[column]:
-                        estimates[rows, column] = result.expected[0].numpy(force=True)
-                    else:
-                        best = result.log_probabilities[0, :, :-1].argmax(1).numpy(force=True)
-                        estimates[rows, column] = candidates[0, np.arange(len(rows)), best]
+            step = 1 + _SCORING_CELLS // len(self.usable_)
+            for column, gaps in zip(self.targets_, missing.T, strict=True):
+                wanted = np.flatnonzero(gaps)
+                for start in range(0, len(wanted), step):
+                    rows = wanted[start : start + step]
+                    estimates[rows, column] = _decide(network, context, rows, column)
                     advance(len(rows))
         return estimates
+
+
+def _decide(
+    network: GraphAutoencoder, context: Context, rows: np.ndarray, column: int
+) -> np.ndarray:
+    """Return the most probable candidate or, for a number in doubt, the expected value."""
+    cells, candidates = context.describe(rows, np.array([column]))
+    log_probabilities, expected = (part[0].numpy(force=True) for part in network(cells))
+    best = np.arange(len(rows)), log_probabilities[:, :-1].argmax(axis=1)
+    confident = log_probabilities[best] >= np.log(_CONFIDENT)
+    return np.where(confident | ~context.is_number[column], candidates[0][best], expected)
 
 
 def _stretches(n_rows: int, max_rows: int) -> np.ndarray:
@@ -173,11 +199,14 @@ def _stretches(n_rows: int, max_rows: int) -> np.ndarray:
     return (starts[:, None] + np.arange(length)).ravel()
 
 
-def _is_trend(cells: np.ndarray) -> bool:
-    """Tell whether a column, like a time, only moves one way but for slight disorder."""
-    observed = cells[~np.isnan(cells)]
-    if len(observed) < 3:
-        return True
+def _needs_network(table: Encoded, column: int) -> bool:
+    n_rows, n_columns = table.values.shape
+    observed = table.values[table.has_value(column), column]
+    if n_rows < max(_MIN_ROWS, n_columns + 1) or len(observed) < 3:
+        return False
+    if table.categories[column] is not None:
+        return len(np.unique(observed)) < 0.95 * len(observed)
+    # Times are logged in slight disorder, so "one way" has some slack.
     steps = np.diff(observed)
     one_way = max((steps > 0).sum(), (steps < 0).sum()) >= 0.8 * np.count_nonzero(steps)
-    return bool(one_way and np.mean(steps**2) <= 0.02 * observed.var())
+    return not (one_way and np.mean(steps**2) <= 0.02 * observed.var())

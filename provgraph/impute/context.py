@@ -10,7 +10,9 @@ from provgraph.features.encoding import Encoded
 from provgraph.graph.event_graph import link_successive
 from provgraph.impute.autoencoder import MISSING_TOKEN, RARE_TOKEN, WINDOW, Cells, Truth
 from provgraph.impute.donors import N_CANDIDATES, N_KEYS, find_candidates, index_donors
+from provgraph.impute.em import fit_gaussian
 
+_GAUSSIAN_ROWS = 2_000
 _MIN_TOKEN_COUNT = 5
 _NUMBER_LIMIT = 6.0
 
@@ -21,6 +23,7 @@ class Vocabulary(NamedTuple):
     frequent: list[np.ndarray]  # Per column, the values with a token, most frequent first.
     common: list[np.ndarray]  # Per column, the values that any cell may take.
     keys: np.ndarray  # The columns whose repeated values link rows.
+    covariance: np.ndarray  # Of the columns of numbers.
 
 
 def learn_vocabulary(table: Encoded, *, link_rows: bool) -> Vocabulary:
@@ -35,7 +38,11 @@ def learn_vocabulary(table: Encoded, *, link_rows: bool) -> Vocabulary:
         shares = counts[counts >= _MIN_TOKEN_COUNT] / counts.sum()
         information.append(-(shares * np.log(shares)).sum() if shares.sum() > 0.1 else 0)
     ranked = np.argsort(-np.array(information), kind="stable")[: np.count_nonzero(information)]
-    return Vocabulary(frequent, common, np.sort(ranked[: N_KEYS * link_rows]))
+    numbers = table.values[:: 1 + len(table.values) // _GAUSSIAN_ROWS, ~table.is_categorical]
+    _, covariance = fit_gaussian(numbers, max_iter=10) if numbers.size else (0, np.eye(0))
+    # Shrinking keeps copied columns invertible, and a short table from being overfitted.
+    covariance += np.eye(len(covariance)) * (1e-4 + len(covariance) / len(numbers) / 4)
+    return Vocabulary(frequent, common, np.sort(ranked[: N_KEYS * link_rows]), covariance)
 
 
 class Context:
@@ -43,7 +50,7 @@ class Context:
 
     def __init__(self, table: Encoded, vocabulary: Vocabulary, device: torch.device) -> None:
         self.device = device
-        self.keys = vocabulary.keys
+        self.keys, self.covariance = vocabulary.keys, vocabulary.covariance
         n_rows, n_columns = table.values.shape
         self.codes = np.full((n_rows + 2 * WINDOW, n_columns), -1, dtype=np.int32)
         common = np.full((n_columns, N_CANDIDATES), -1)
@@ -71,9 +78,14 @@ class Context:
         copyable = np.stack([table.has_value(column) for column in range(n_columns)], axis=1)
         self.index = index_donors(self.codes[WINDOW:-WINDOW], copyable, self.keys, common)
 
+    @property
+    def groups(self) -> np.ndarray:
+        """Each row's value in each key column, as a number from 0, or -1."""
+        return self.codes[WINDOW:-WINDOW, self.keys]
+
     def adjacency(self) -> sparse.csr_array:
         """Link each row to the next in time, and to the next that shares a value in a key."""
-        codes = self.codes[WINDOW:-WINDOW, self.keys]
+        codes = self.groups
         entities = np.where(codes < 0, -1, codes + self.starts[self.keys])
         return link_successive(np.column_stack([np.zeros(len(codes), dtype=int), entities]))
 
@@ -87,6 +99,7 @@ class Context:
                 columns,
                 self.tokens[window],
                 self.numbers[window].clip(-_NUMBER_LIMIT, _NUMBER_LIMIT),
+                self._linear_guesses(window[:, WINDOW]).T[columns],
                 self.tokens[offered],
                 self.numbers[offered],
                 evidence,
@@ -99,6 +112,18 @@ class Context:
         matches = candidates == values[..., None]
         choice = np.where(matches.any(axis=2), matches.argmax(axis=2), N_CANDIDATES)
         return Truth(*self._tensors(choice, np.nan_to_num(values).astype(np.float32), weights))
+
+    def _linear_guesses(self, rows: np.ndarray) -> np.ndarray:
+        """Return each number's Gaussian mean given the other observed numbers of its row."""
+        numbers = self.values[rows[:, self.is_number]]
+        observed, numbers = ~np.isnan(numbers), np.nan_to_num(numbers)
+        both = observed[:, :, None] & observed[:, None, :]
+        precision = np.linalg.inv(np.where(both, self.covariance, np.eye(len(self.covariance))))
+        pull = (precision @ numbers[..., None])[..., 0]
+        left_out = numbers - pull / precision.diagonal(axis1=1, axis2=2)
+        guesses = np.zeros(rows.shape, dtype=np.float32)
+        guesses[:, self.is_number] = np.where(observed, left_out, pull @ self.covariance)
+        return guesses
 
     def _tensors(self, *arrays: np.ndarray) -> list[torch.Tensor]:
         return [torch.as_tensor(array, device=self.device) for array in arrays]

@@ -22,35 +22,42 @@ class EMImputer(NumericImputer):
         self.max_iter = max_iter
 
     def _fit_numbers(self, values: np.ndarray) -> None:
-        n_rows, n_columns = values.shape
-        self.location_, self.covariance_ = np.zeros(n_columns), np.eye(n_columns)
-        patterns = _rows_by_pattern(values)
-        for _ in range(self.max_iter):
-            filled, uncertainty = self._expect(values, patterns)
-            previous, self.location_ = self.covariance_, filled.mean(axis=0)
-            centred = filled - self.location_
-            self.covariance_ = (centred.T @ centred + uncertainty) / n_rows
-            if np.abs(self.covariance_ - previous).max() < _TOLERANCE:
-                break
+        self.location_, self.covariance_ = fit_gaussian(values, self.max_iter)
 
     def _estimate_numbers(self, values: np.ndarray) -> np.ndarray:
-        return self._expect(values, _rows_by_pattern(values))[0]
+        return _expect(values, _rows_by_pattern(values), self.location_, self.covariance_)[0]
 
-    def _expect(
-        self, values: np.ndarray, patterns: list[np.ndarray]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the filled rows, and the sum of their conditional covariances."""
-        precision = np.linalg.inv(self.covariance_ + _RIDGE * np.eye(values.shape[1]))
-        missing = np.isnan(values)
-        centred = np.where(missing, 0, values - self.location_)
-        pull = centred @ precision
-        uncertainty = np.zeros_like(precision)
-        for rows in patterns:
-            gaps = np.flatnonzero(missing[rows[0]])
-            spread = np.linalg.inv(precision[gaps[:, None], gaps])
-            centred[rows[:, None], gaps] = -pull[rows[:, None], gaps] @ spread
-            uncertainty[gaps[:, None], gaps] += len(rows) * spread
-        return centred + self.location_, uncertainty
+
+def fit_gaussian(values: np.ndarray, max_iter: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the most likely mean and covariance of roughly standardised rows with gaps."""
+    n_rows, n_columns = values.shape
+    location, covariance = np.zeros(n_columns), np.eye(n_columns)
+    patterns = _rows_by_pattern(values)
+    for _ in range(max_iter):
+        filled, uncertainty = _expect(values, patterns, location, covariance)
+        previous, location = covariance, filled.mean(axis=0)
+        centred = filled - location
+        covariance = (centred.T @ centred + uncertainty) / n_rows
+        if np.abs(covariance - previous).max() < _TOLERANCE:
+            break
+    return location, covariance
+
+
+def _expect(
+    values: np.ndarray, patterns: list[np.ndarray], location: np.ndarray, covariance: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the filled rows, and the sum of their conditional covariances."""
+    precision = np.linalg.inv(covariance + _RIDGE * np.eye(values.shape[1]))
+    missing = np.isnan(values)
+    centred = np.where(missing, 0, values - location)
+    pull = centred @ precision
+    uncertainty = np.zeros_like(precision)
+    for rows in patterns:
+        gaps = np.flatnonzero(missing[rows[0]])
+        spread = np.linalg.inv(precision[gaps[:, None], gaps])
+        centred[rows[:, None], gaps] = -pull[rows[:, None], gaps] @ spread
+        uncertainty[gaps[:, None], gaps] += len(rows) * spread
+    return centred + location, uncertainty
 
 
 def _rows_by_pattern(values: np.ndarray) -> list[np.ndarray]:

@@ -26,6 +26,9 @@ class GAINImputer(NumericImputer):
     ----------
     epochs
         Each is 50 batches, whatever the size of the table.
+    hidden_size
+        By default three quarters of the number of columns. A wider generator learns to copy
+        its input, and then fills gaps with draws whose error is larger.
     alpha
         The weight, in the generator's loss, of reconstructing the observed cells.
     hint_rate
@@ -37,10 +40,10 @@ class GAINImputer(NumericImputer):
         *,
         epochs: int = 20,
         batch_size: int = 128,
-        learning_rate: float = 0.001,
-        hidden_size: int = 64,
-        alpha: float = 10.0,
-        hint_rate: float = 0.9,
+        learning_rate: float = 0.003,
+        hidden_size: int | None = None,
+        alpha: float = 3.0,
+        hint_rate: float = 0.5,
         device: str = "auto",
         random_state: int | None = 0,
     ) -> None:
@@ -108,12 +111,13 @@ class GAINImputer(NumericImputer):
 
     def _network(self) -> nn.Sequential:
         n_columns = len(self.usable_)
+        width = self.hidden_size or max(3, 3 * n_columns // 4)
         return nn.Sequential(
-            nn.Linear(2 * n_columns, self.hidden_size),
+            nn.Linear(2 * n_columns, width),
             nn.ReLU(),
-            nn.Linear(self.hidden_size, self.hidden_size),
+            nn.Linear(width, width),
             nn.ReLU(),
-            nn.Linear(self.hidden_size, n_columns),
+            nn.Linear(width, n_columns),
         )
 
 
