@@ -221,7 +221,8 @@ class NeuralClassifier(Classifier):
 class _Ramps(nn.Module):
     def __init__(self, limits: np.ndarray, n_ramps: int) -> None:
         super().__init__()
-        edges = torch.tensor(np.linspace(*limits, n_ramps + 1, axis=1), dtype=torch.float32)
+        low, high = limits
+        edges = torch.tensor(np.linspace(low, high, n_ramps + 1, axis=1), dtype=torch.float32)
         self.middles = nn.Buffer((edges[:, 1:] + edges[:, :-1]) / 2)
         self.slopes = nn.Buffer(2 / edges.diff().clamp(min=1e-6))
 

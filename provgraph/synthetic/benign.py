@@ -238,4 +238,11 @@ ACTIVITIES: dict[Callable[[Host], None], float] = {
 }
 
 # These also happen once in every log of the default size or more, whatever the draw.
-CONFUSERS = (build_project, install_package, administer, resize_upload, edit_script, debug_worker)
+CONFUSERS: tuple[Callable[[Host], None], ...] = (
+    build_project,
+    install_package,
+    administer,
+    resize_upload,
+    edit_script,
+    debug_worker,
+)

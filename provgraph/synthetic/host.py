@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 from random import Random
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from provgraph.synthetic.recorder import USERS, Call, Entity, Recorder, Subject
 
@@ -76,7 +76,7 @@ class Host:
     def word(self) -> str:
         """Return a made-up name: often a familiar one, sometimes a new one."""
         number = self.popular() + len(_SYLLABLES)
-        parts = []
+        parts: list[str] = []
         while number and len(parts) < 5:
             number, digit = divmod(number, len(_SYLLABLES))
             parts.append(_SYLLABLES[digit])
@@ -142,7 +142,7 @@ class Process:
         program, host = command.split()[0], self.host
         path = program if "/" in program else f"{_FOLDER_OF.get(program, '/usr/bin')}/{program}"
         loader = host.file(_LOADER)
-        properties = {"cmdLine": command, "return_value": "-1"}
+        properties: dict[str, Any] = {"cmdLine": command, "return_value": "-1"}
         self.call("execve", host.file(path), path, target2=loader, path2=_LOADER, **properties)
         self.name = path.rpartition("/")[2]
         for library in _libraries(self.name):

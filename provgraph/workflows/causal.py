@@ -1,6 +1,6 @@
 """The causal-imputation paper's pipeline: impute events, flag them, classify them, roll them up."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 from sklearn.base import clone
@@ -244,7 +244,7 @@ def _impute_and_describe(
     table = event_table(graph)
     missing = table.isna().sum()
     if not isinstance(imputer, str):
-        imputer = clone(imputer)
+        imputer = cast(Imputer, clone(imputer))
         table = imputer.fit_transform(table)
     elif imputer != "passthrough":
         raise InputError(f"imputer must be an estimator or 'passthrough', not {imputer!r}")
