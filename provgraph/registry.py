@@ -26,6 +26,11 @@ VIEW_DETECTORS = {
     "vr-arm": "provgraph.detect:RareRules",
 }
 
+TABLE_MODELS = {
+    "ganomaly": "provgraph.adapt:XAGANomaly",
+    "dense-attention": "provgraph.classify:IDUDetector",
+}
+
 
 def create(methods: Mapping[str, str], name: str, **settings: Any) -> Any:
     """Return the estimator called `name`, with those of `settings` that it takes.
