@@ -62,7 +62,12 @@ class Survey:
     ) -> Suspicion:
         """Weigh and carry the facts, given the behaviours of a normal period and node verdicts."""
         facts = self.weigh(settings, normal)
-        return self.carry(facts if verdicts is None else self._heed(facts, verdicts), settings)
+        if verdicts is None:
+            return self.carry(facts, settings)
+        suspicion = self.carry(self._heed(facts, verdicts), settings)
+        # A known attack stays ahead of a child that adds evidence of its own to the verdict.
+        suspicion.held.weight[verdicts[self.nodes.processes] == ATTACK, SIGNALS.index("label")] *= 2
+        return suspicion
 
     def weigh(self, settings: Settings, normal: pd.DataFrame | None = None) -> pd.DataFrame:
         """Return the facts with the `weight` of each as evidence, and its `strength` as a link."""

@@ -26,6 +26,7 @@ class Form(NamedTuple):
 
 
 _CODE = ("ran code written by", "wrote code run by")
+_INPUT = ("took input from", "wrote input for")
 _CONTROL = ("may be controlled by", "may control")
 _WROTE = "{other}, which {subject} wrote {delay} earlier"
 
@@ -38,7 +39,7 @@ FORMS = {
     "accept": Form("network", 0.5, "was contacted from {detail}"),
     "run": Form("dropped", 1, f"ran {_WROTE}", *_CODE),
     "load": Form("dropped", 1, f"loaded {_WROTE}", *_CODE),
-    "script": Form("dropped", 0.5, f"read {_WROTE}, then started a process", *_CODE),
+    "script": Form("dropped", 0.5, f"read {_WROTE}, then started a process", *_INPUT),
     "fetched program": Form("remote", 1, "ran code that {subject} wrote after using the network"),
     "fetched script": Form("remote", 0.5, "read what {subject} wrote after using the network"),
     "lent socket": Form("remote", 1, "used the connection to {other} that {detail} had opened"),

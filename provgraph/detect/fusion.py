@@ -7,7 +7,6 @@ from scipy import sparse
 from provgraph.detect.default_reasons import how_many, reason_table
 from provgraph.features.distinct import distinct_rows
 from provgraph.features.views import View, Views
-from provgraph.labels import ATTACK, BENIGN
 
 # Enough to order rows that are otherwise equal, and no more.
 _TIE_BREAK = 1e-3
@@ -20,15 +19,12 @@ _SUBJECTS = {
 }
 
 
-def fuse_views(
-    views: Views, *, normal: Views | None = None, verdicts: np.ndarray | None = None
-) -> pd.DataFrame:
+def fuse_views(views: Views, normal: Views | None = None) -> pd.DataFrame:
     """Return reasons, whose weights add up to the score of each process.
 
     In each view, a row is as odd as its rarest attribute and its whole pattern are rare. The view
     adds minus the log of the share of processes that are at least as odd, so views of any width
     count alike. Rarity in the `normal` views of a baseline counts as well as rarity in these.
-    `verdicts`, one per process, clear the benign and lift the attacks and rows like them.
     """
     parts = []
     for name, view in views.items():
@@ -41,10 +37,6 @@ def fuse_views(
         weight = surprise(oddness, counts)[distinct.groups]
         text = _describe(name, view.columns, rarest, holders, counts).take(distinct.groups)
         parts.append(pd.DataFrame({"signal": name, "weight": weight, "text": text}))
-    if verdicts is not None:
-        cleared = [part[verdicts != BENIGN] for part in parts]
-        most = sum(part["weight"].max() for part in parts) + 1
-        parts = [*cleared, _likeness(views.joined, verdicts == ATTACK, most)[verdicts != BENIGN]]
     reasons = pd.concat(parts).query("weight > 0")
     weight = reasons["weight"].to_numpy()
     signal, text = reasons["signal"].array, reasons["text"].array
@@ -87,19 +79,6 @@ def _oddness_against(rows: View, normal: View) -> np.ndarray:
     groups = distinct_rows(sparse.vstack([new, old], format="csr")).groups
     counts = np.bincount(groups[new.shape[0] :], minlength=groups.max() + 1)[groups[: new.shape[0]]]
     return row_oddness(new, old.sum(axis=0) + 1.0, counts + 1, old.shape[0] + 1)[0]
-
-
-def _likeness(view: View, attacks: np.ndarray, most: float) -> pd.DataFrame:
-    """Weigh each row by its cosine with the nearest known attack, rare attributes counting most."""
-    rows, groups, counts = distinct_rows(view.matrix)
-    rows = rows * np.log(view.shape[0] / np.maximum(rows.T @ counts.astype(float), 1))
-    rows = sparse.csr_array(rows / np.maximum(np.sqrt((rows**2).sum(axis=1)), 1e-12)[:, None])
-    nearest = np.zeros(len(counts))
-    if attacks.any():
-        nearest = (rows @ rows[np.unique(groups[attacks])].T).max(axis=1).toarray().ravel()
-    text = np.where(attacks, "is labelled as an attack", "resembles a labelled attack")
-    weight = most * np.where(attacks, 2, nearest[groups].round(9))
-    return pd.DataFrame({"signal": "label", "weight": weight, "text": text})
 
 
 def _describe(

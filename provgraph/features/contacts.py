@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from provgraph.graph.edges import type_codes
 from provgraph.graph.provenance import ProvenanceGraph
-from provgraph.graph.schema import EVENT_TYPES, KINDS, Kind, type_code, type_mask
+from provgraph.graph.schema import EVENT_TYPES, KINDS, NODE_REFERENCES, Kind, type_code, type_mask
 
 
 class Act(IntEnum):
@@ -54,7 +54,7 @@ for _act, _kind, _types in _MEANINGS:
 # What counts in these is the second object, if there is one: the new connection or name.
 _SECOND_MATTERS = type_mask(["ACCEPT", "RENAME", "LINK", "UPDATE", "SPLICE"])
 _OPEN, _RENAME, _WRITE = map(type_code, ("OPEN", "RENAME", "WRITE"))
-_COLUMNS = ("time", "type", "subject", "object", "object2", "inbound", "user")
+_COLUMNS = ("time", "type", *NODE_REFERENCES, "inbound", "user")
 
 
 class Contacts(NamedTuple):
@@ -76,53 +76,57 @@ def first_contacts(graph: ProvenanceGraph) -> Contacts:
     """Scan the events once, in memory that follows distinct contacts and not events."""
     # The extra last entry serves row -1, "no node".
     kinds = np.append(node_kinds(graph), np.int8(Kind.UNKNOWN))
-    acts = [_NO_ACTS]
-    users = [_NO_USERS]
+    user_codes: dict[str, int] = {}
+    acts, users = _Firsts(), _Firsts()
     for batch in graph.event_batches(_COLUMNS):
-        times = batch["time"].array.view("int64")
-        types, process = type_codes(batch["type"]), batch["subject"].to_numpy()
+        times, start = batch["time"].array.view("int64"), batch.index[0]
+        process, first, second = (batch[name].to_numpy() for name in NODE_REFERENCES)
+        types = type_codes(batch["type"])
         # Audit rules seldom cover reads and writes; the mode of the open is then all there is.
         types = np.where((types == _OPEN) & ~batch["inbound"].to_numpy(), _WRITE, types)
-        second = batch["object2"].to_numpy()
-        other = np.where(_SECOND_MATTERS[types] & (second >= 0), second, batch["object"])
+        other = np.where(_SECOND_MATTERS[types] & (second >= 0), second, first)
         act = _ACTS[types, kinds[other]]
         # A file that keeps its node when it is renamed has gained no content.
-        act[(types == _RENAME) & (other == batch["object"].to_numpy())] = -1
-
+        act[(types == _RENAME) & (other == first)] = -1
         keys = (process.astype(np.int64) * len(kinds) + other) * len(Act) + act
-        rows = _earliest(keys, times, (act >= 0) & (process >= 0) & (process != other))
-        found = {"process": process[rows], "act": act[rows], "other": other[rows]}
-        acts.append(pd.DataFrame(found | {"time": times[rows], "event": batch.index[rows]}))
+        acts.add(keys, times, (act >= 0) & (process >= 0) & (process != other), start)
 
-        user = batch["user"].cat.codes.to_numpy()
-        rows = _earliest(process.astype(np.int64) << 32 | user, times, (user >= 0) & (process >= 0))
-        found = {"process": process[rows], "user": batch["user"].array[rows].astype("str")}
-        users.append(pd.DataFrame(found | {"time": times[rows], "event": batch.index[rows]}))
-    return Contacts(_merge(acts, ["process", "act", "other"]), _merge(users, ["process", "user"]))
+        user = batch["user"].array
+        codes = [user_codes.setdefault(name, len(user_codes)) for name in user.categories]
+        keys = np.array([*codes, -1])[user.codes] * len(kinds) + process
+        users.add(keys, times, (user.codes >= 0) & (process >= 0), start)
 
-
-def _earliest(keys: np.ndarray, times: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Return the row of the earliest wanted occurrence of each key."""
-    rows = np.flatnonzero(wanted)
-    keys, times = keys[rows], times[rows]
-    # Most repeats follow one another, and dropping those is far cheaper than hashing them.
-    fresh = np.ones(len(rows), dtype=bool)
-    fresh[1:] = (keys[1:] != keys[:-1]) | (times[1:] < times[:-1])
-    order = np.flatnonzero(fresh)[np.argsort(times[fresh], kind="stable")]
-    return rows[order[~pd.Index(keys[order]).duplicated()]]
+    keys, occasions = acts.finish()
+    process, other = np.divmod(keys // len(Act), len(kinds))
+    did = {"process": process, "act": keys % len(Act), "other": other}
+    did = {name: values.astype(np.int32) for name, values in did.items()}
+    keys, changes = users.finish()
+    code, process = np.divmod(keys, len(kinds))
+    was = {"process": process, "user": pd.array(list(user_codes), dtype="str").take(code)}
+    return Contacts(pd.DataFrame(did | occasions, copy=False), pd.DataFrame(was | changes))
 
 
-def _merge(parts: list[pd.DataFrame], keys: list[str]) -> pd.DataFrame:
-    table = pd.concat(parts, ignore_index=True)
-    parts.clear()
-    table = table.take(np.argsort(table["time"].to_numpy(), kind="stable"))
-    return table.drop_duplicates(keys, ignore_index=True)
+class _Firsts:
+    """Collects the time and the event row of the earliest occurrence of each whole-number key."""
+
+    def __init__(self) -> None:
+        self._parts = [np.empty((3, 0), dtype=np.int64)]
+
+    def add(self, keys: np.ndarray, times: np.ndarray, wanted: np.ndarray, start: int) -> None:
+        rows = np.flatnonzero(wanted)
+        keys, times = keys[rows], times[rows]
+        # Most repeats follow one another, and dropping those is far cheaper than hashing them.
+        fresh = np.ones(len(rows), dtype=bool)
+        fresh[1:] = (keys[1:] != keys[:-1]) | (times[1:] < times[:-1])
+        self._parts.append(_earliest(np.stack([keys[fresh], times[fresh], rows[fresh] + start])))
+
+    def finish(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        table, self._parts = np.hstack(self._parts), []
+        keys, times, events = _earliest(table)
+        return keys, {"time": times, "event": events}
 
 
-def _empty(**types: str) -> pd.DataFrame:
-    types |= {"time": "int64", "event": "int64"}
-    return pd.DataFrame(columns=list(types)).astype(types)
-
-
-_NO_ACTS = _empty(process="int32", act="int8", other="int32")
-_NO_USERS = _empty(process="int32", user="str")
+def _earliest(table: np.ndarray) -> np.ndarray:
+    """Given rows of keys, times and events, return the earliest column of each key, by time."""
+    order = np.argsort(table[1], kind="stable")
+    return table.take(order[~pd.Index(table[0, order]).duplicated()], axis=1)

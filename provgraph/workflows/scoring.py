@@ -50,7 +50,14 @@ def score(
 ) -> Scoring:
     """Score each process, and each node of the other `kinds`; see `rank` for the options."""
     check_options(method, labels=labels is not None, baseline=baseline is not None, kinds=kinds)
+    if device not in ("auto", "cpu"):
+        # Only this needs torch, so methods that train nothing do not otherwise import it.
+        from provgraph.nn.device import resolve_device
+
+        resolve_device(device)
     if isinstance(data, Views):
+        if not len(data.ids):
+            raise InputError("the views hold no process to rank")
         if method == "causal":
             raise InputError("the causal method needs the events of a log; views hold none")
         if set(kinds) - {"process"}:
@@ -71,9 +78,7 @@ def score(
         )
         return _score_with(detector, data, baseline, kinds)
     if isinstance(data, Views):
-        normal = None if baseline is None else _normal_views(baseline, data)
-        reasons = fuse_views(data, normal=normal, verdicts=_verdicts(labels, data.ids))
-        return _add_up(reasons, np.arange(len(data.ids)), {})
+        return _score_views(data, labels, baseline)
     return _score_graph(data, labels, baseline, kinds)
 
 
@@ -84,7 +89,7 @@ def check_options(method: str, *, labels: bool, baseline: bool, kinds: Collectio
     if labels and method not in ("default", "causal"):
         raise InputError(f"method {method} takes no labels; default and causal do")
     if baseline and method == "causal":
-        raise InputError("method causal takes no baseline; all other methods do")
+        raise InputError("method causal neither takes nor saves a baseline; all others do")
     if unknown := [kind for kind in kinds if kind not in KINDS]:
         raise InputError(f"unknown kind {unknown[0]!r}; choose among {', '.join(KINDS)}")
 
@@ -111,6 +116,19 @@ def _score_graph(
         reasons = pd.concat([reasons, objects[np.isin(objects["node"], rows)]])
         reasons = reasons.sort_values("node", kind="stable", ignore_index=True)
     return _add_up(reasons, rows, {"parameters": asdict(settings)})
+
+
+def _score_views(views: Views, labels: Labels | None, baseline: Baseline | None) -> Scoring:
+    reasons = fuse_views(views, None if baseline is None else _normal_views(baseline, views))
+    scoring = _add_up(reasons, np.arange(len(views.ids)), {})
+    if (verdicts := _verdicts(labels, views.ids)) is None:
+        return scoring
+    from provgraph.adapt.hunt import Hunt
+
+    # With no lineage to follow, verdicts spread as in a hunt: to rows that share rare attributes.
+    known = np.isin(verdicts, (ATTACK, BENIGN))
+    told = dict(zip(views.ids[known], verdicts[known].tolist(), strict=True))
+    return scoring._replace(scores=Hunt(views, scoring.scores).tell(told).scores())
 
 
 def _add_up(reasons: pd.DataFrame, rows: np.ndarray, details: dict[str, Any]) -> Scoring:

@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+
+import provgraph as pg
+from provgraph.metrics import ndcg
+from provgraph.workflows.scoring import score
+
+
+def views_of(cells, columns=None, ids=None):
+    ids = [f"p{row:03}" for row in range(len(cells))] if ids is None else ids
+    columns = list("abcdefgh")[: cells.shape[1]] if columns is None else columns
+    halves = {"PE": slice(0, 4), "PN": slice(4, None)}
+    return pg.Views(
+        {
+            name: pg.View(cells[:, part], ids=ids, columns=columns[part])
+            for name, part in halves.items()
+        }
+    )
+
+
+@pytest.fixture
+def cells():
+    return np.random.default_rng(0).random((300, 8)) < [0.9, 0.6, 0.1, 0.02, 0.3, 0.1, 0.03, 0.01]
+
+
+def test_scores_follow_the_formula(cells):
+    expected = 0
+    for view in (cells[:, :4], cells[:, 4:]):
+        information = -np.log(view.mean(axis=0))
+        same = (view[:, None] == view).all(axis=2).mean(axis=1)
+        odd = (view * information).max(axis=1) - np.log(same) + np.log1p(view @ information) / 1000
+        expected -= np.log((odd >= odd[:, None] - 1e-12).mean(axis=1))
+
+    np.testing.assert_allclose(score(views_of(cells)).scores, expected, atol=1e-8)
+
+
+def test_names_and_order_of_rows_and_columns_do_not_matter(cells):
+    rows, columns = np.random.default_rng(1).permutation(300), [2, 0, 3, 1, 7, 5, 4, 6]
+
+    shuffled = score(views_of(cells[rows][:, columns], list("zyxwvuts"))).scores
+
+    np.testing.assert_array_equal(shuffled, score(views_of(cells)).scores[rows])
+
+
+def test_the_reason_names_the_rarest_attribute():
+    cells = np.array([[1, 0, 0, 0, 0, 0]] * 9 + [[1, 0, 0, 0, 1, 1]] + [[1, 0, 0, 0, 1, 0]] * 2)
+
+    top = pg.rank(views_of(cells)).iloc[0]
+
+    assert top["id"] == "p009"
+    assert top["reasons"] == "has the address or port f (seen once, and its whole PN row once)"
+
+
+@pytest.mark.parametrize("method", ["default", "avf"])
+def test_a_baseline_turns_the_new_above_the_known(method):
+    usual, known, new = [1, 0, 0, 0, 1, 0], [1, 1, 0, 0, 1, 0], [1, 0, 1, 0, 1, 0]
+    today = views_of(np.array([usual] * 40 + [known] + [new] * 3))
+    normal = views_of(np.array([usual] * 40 + [known] * 20))
+
+    alone, compared = (score(today, method=method, baseline=b).scores for b in (None, normal))
+
+    assert alone[40] > alone[41]
+    assert compared[41] > compared[40]
+
+
+def test_labels_lift_attacks_and_sink_the_benign(cells, tmp_path):
+    views = views_of(cells)
+    first, last = pg.rank(views)["id"].iloc[[0, -1]]
+    (tmp_path / "labels.csv").write_text(f"uuid,label\n{first},benign\n{last},attack\n")
+
+    scores = pg.rank(views, labels=pg.read_labels(tmp_path / "labels.csv")).set_index("id")["score"]
+
+    assert (scores[last], scores[first]) == (scores.max(), scores.min())
+
+
+def test_it_beats_avf_on_real_views(real_data):
+    folder = real_data("adapt/bovia/clearscope")
+    views = pg.read_views(folder)
+    truth = pg.read_labels(folder / "clearscope_bovia_lobiwapp.csv").truth(views.ids)[0]
+
+    assert ndcg(truth, score(views).scores) > ndcg(truth, score(views, method="avf").scores) + 0.1
