@@ -114,7 +114,8 @@ class TableEncoder(BaseEstimator):
             else:
                 chosen = labels[np.rint(wanted).clip(0, len(labels) - 1).astype(int)]
                 if isinstance(cells, pd.Categorical):
-                    cells = cells.add_categories(chosen.difference(cells.categories, sort=False))
+                    if len(absent := chosen.difference(cells.categories, sort=False)):
+                        cells = cells.add_categories(absent.tolist())
                 elif len(rows) == len(cells):
                     # A column without any value has whatever dtype pandas guessed for it.
                     cells = cells.astype(object)

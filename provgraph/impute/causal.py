@@ -119,7 +119,7 @@ class CausalImputer(LinearImputer):
                 self._train(table, run)
 
     def _train(self, table: Encoded, run: Run) -> None:
-        vocabulary = learn_vocabulary(table, link_rows=self.graph_context)
+        vocabulary = learn_vocabulary(table, run.rng, link_rows=self.graph_context)
         self.vocabulary_ = vocabulary._asdict()
         examples = Examples(
             table,

@@ -23,10 +23,11 @@ class Vocabulary(NamedTuple):
     frequent: list[np.ndarray]  # Per column, the values with a token, most frequent first.
     common: list[np.ndarray]  # Per column, the values that any cell may take.
     keys: np.ndarray  # The columns whose repeated values link rows.
+    dependence: np.ndarray  # (columns, keys): how far a key determines a column, from 0 to 1.
     covariance: np.ndarray  # Of the columns of numbers.
 
 
-def learn_vocabulary(table: Encoded, *, link_rows: bool) -> Vocabulary:
+def learn_vocabulary(table: Encoded, rng: np.random.Generator, *, link_rows: bool) -> Vocabulary:
     """Find each column's frequent values, and the columns whose repeats say most about a row."""
     frequent, common, information = [], [], []
     for column, cells in enumerate(table.values.T):
@@ -35,14 +36,31 @@ def learn_vocabulary(table: Encoded, *, link_rows: bool) -> Vocabulary:
         values, counts = values[order], counts[order]
         frequent.append(values[counts >= _MIN_TOKEN_COUNT][: RARE_TOKEN - 1])
         common.append(values[(values >= 0) | (table.categories[column] is None)][:N_CANDIDATES])
-        shares = counts[counts >= _MIN_TOKEN_COUNT] / counts.sum()
+        shares = counts[counts > 1] / counts.sum()
         information.append(-(shares * np.log(shares)).sum() if shares.sum() > 0.1 else 0)
     ranked = np.argsort(-np.array(information), kind="stable")[: np.count_nonzero(information)]
     numbers = table.values[:: 1 + len(table.values) // _GAUSSIAN_ROWS, ~table.is_categorical]
     _, covariance = fit_gaussian(numbers, max_iter=10) if numbers.size else (0, np.eye(0))
     # Shrinking keeps copied columns invertible, and a short table from being overfitted.
     covariance += np.eye(len(covariance)) * (1e-4 + len(covariance) / len(numbers) / 4)
-    return Vocabulary(frequent, common, np.sort(ranked[: N_KEYS * link_rows]), covariance)
+    keys = np.sort(ranked[: N_KEYS * link_rows])
+    shuffled = table.values[rng.permutation(len(table.values))]
+    return Vocabulary(frequent, common, keys, _dependence(shuffled, keys), covariance)
+
+
+def _dependence(shuffled: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Return how much more often than by chance two rows that share a key agree in a column."""
+
+    def agreement(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return (first == second).sum(axis=0) / (1 + (~np.isnan(first + second)).sum(axis=0))
+
+    chance = agreement(shuffled[1:], shuffled[:-1])
+    dependence = np.empty((shuffled.shape[1], len(keys)))
+    for place, key in enumerate(keys):
+        rows = shuffled[np.argsort(shuffled[:, key], kind="stable")]
+        pairs = np.flatnonzero(rows[1:, key] == rows[:-1, key])
+        dependence[:, place] = (agreement(rows[pairs], rows[pairs + 1]) - chance) / (1 - chance)
+    return dependence.clip(0)
 
 
 class Context:
@@ -76,7 +94,9 @@ class Context:
         numbers = np.nan_to_num(self.values) * np.repeat(self.is_number, sizes)
         self.numbers = numbers.astype(np.float32)
         copyable = np.stack([table.has_value(column) for column in range(n_columns)], axis=1)
-        self.index = index_donors(self.codes[WINDOW:-WINDOW], copyable, self.keys, common)
+        self.index = index_donors(
+            self.codes[WINDOW:-WINDOW], copyable, self.keys, vocabulary.dependence, common
+        )
 
     @property
     def groups(self) -> np.ndarray:

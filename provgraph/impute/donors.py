@@ -41,6 +41,7 @@ class DonorIndex(NamedTuple):
     counts: np.ndarray  # (columns, values): how often each value occurs.
     common: np.ndarray  # (columns, N_CANDIDATES): values offered when donors offer too few.
     key_of: np.ndarray  # (columns,): a column's place among the keys, or -1.
+    relevance: np.ndarray  # (columns, N_KEYS): what agreeing on a key counts for a column.
     keys: np.ndarray  # (rows + 2 * _SPAN, N_KEYS), flattened: the keys' values, -1 if missing.
     surprise: np.ndarray  # (keys, values): how much a match on that value says.
     grouped: np.ndarray  # (keys, rows): the rows sorted by each key, then by time.
@@ -54,7 +55,7 @@ class _Donors(NamedTuple):
     groups: np.ndarray
     sides: np.ndarray  # 0 before the row, 1 after.
     agreement: np.ndarray  # Per key in the row itself, then per key in the surroundings.
-    totals: np.ndarray
+    totals: np.ndarray  # Of the agreement in the surroundings.
     values: np.ndarray  # This and `scores` are for the current column.
     scores: np.ndarray
     slots: np.ndarray  # Per value: its place among the candidates, or -1.
@@ -64,14 +65,24 @@ class _Donors(NamedTuple):
 
 
 def index_donors(
-    codes: np.ndarray, copyable: np.ndarray, key_columns: np.ndarray, common: np.ndarray
+    codes: np.ndarray,
+    copyable: np.ndarray,
+    key_columns: np.ndarray,
+    dependence: np.ndarray,
+    common: np.ndarray,
 ) -> DonorIndex:
-    """Index `codes`, which number each column's values from 0 and are -1 where missing."""
+    """Index `codes`, which number each column's values from 0 and are -1 where missing.
+
+    `dependence` says, from 0 to 1, how far each key determines each column.
+    """
     n_rows, n_keys = len(codes), len(key_columns)
     n_values = max(codes.max(), common.max()) + 1
     counts = np.stack([np.bincount(c + 1, minlength=n_values + 1)[1:] for c in codes.T])
     key_of = np.full(codes.shape[1], -1)
     key_of[key_columns] = range(n_keys)
+    relevance = np.zeros((codes.shape[1], N_KEYS), dtype=np.float32)
+    relevance[:, :n_keys] = 0.25 + 2 * dependence
+    relevance[key_columns, range(n_keys)] = 0
     keys = np.full((n_rows + 2 * _SPAN, N_KEYS), -1, dtype=np.int32)
     keys[_SPAN:-_SPAN, :n_keys] = codes[:, key_columns]
     grouped, places = np.empty((2, n_keys, n_rows), dtype=np.int32)
@@ -85,6 +96,7 @@ def index_donors(
         counts.astype(np.int32),
         common.astype(np.int32),
         key_of,
+        relevance,
         keys.ravel(),
         np.ascontiguousarray(surprise, dtype=np.float32),
         grouped,
@@ -166,9 +178,8 @@ def _compare(index: DonorIndex, row: int, donors: _Donors, count: int) -> None:
         gain[cell] = loss[cell] = 0
         if own[cell] >= 0:
             weight = 1 / (1 + 1.5 * abs(cell // N_KEYS - _SPAN))
-            gained = weight * (0.3 + 0.3 * index.surprise[cell % N_KEYS, own[cell]])
-            # In 1024ths all sums are exact, so a cell's own part can be taken out without trace.
-            gain[cell], loss[cell] = round(1024 * gained) / 1024, round(-700 * weight) / 1024
+            gain[cell] = weight * (0.3 + 0.3 * index.surprise[cell % N_KEYS, own[cell]])
+            loss[cell] = weight * -0.7
     for d in range(count):
         other, agreement = index.keys[donors.rows[d] * N_KEYS :], donors.agreement[d]
         for cell in range(_WINDOW):
@@ -185,18 +196,20 @@ def _compare(index: DonorIndex, row: int, donors: _Donors, count: int) -> None:
             for step in range(_SPAN):
                 around += matches[step * N_KEYS + key] + matches[(_SPAN + 1 + step) * N_KEYS + key]
             agreement[key], agreement[N_KEYS + key] = matches[_SPAN * N_KEYS + key], around
-            total += agreement[key] + np.float32(0.5) * around
+            total += np.float32(0.5) * around
         donors.totals[d] = total
 
 
 @kernel
 def _score(index: DonorIndex, column: int, donors: _Donors, count: int) -> float:
     """Rate each donor for one column, and return the highest rating."""
-    own_key, top = index.key_of[column], _NO_SAY
+    own_key, relevance, top = index.key_of[column], index.relevance[column], _NO_SAY
     for d in range(count):
         score, value = donors.totals[d], index.codes[donors.rows[d], column]
+        for key in range(N_KEYS):
+            score += relevance[key] * donors.agreement[d, key]
         if own_key >= 0:
-            score += donors.agreement[d, N_KEYS + own_key] - donors.agreement[d, own_key]
+            score += donors.agreement[d, N_KEYS + own_key]
         has_say = (value >= 0) & (donors.groups[d] != own_key)
         donors.values[d], donors.scores[d] = value, score if has_say else _NO_SAY
         top = max(top, donors.scores[d])
