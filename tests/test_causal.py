@@ -1,0 +1,76 @@
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+
+import provgraph as pg
+from provgraph.causal import CausalModel, causal_matrix
+from provgraph.errors import InputError
+
+EDGES = {("a", "b"), ("b", "c"), ("a", "c"), ("c", "d")}
+
+
+def planted(push_b=0.0):
+    noise = np.random.default_rng(0).uniform(-1, 1, size=(5, 3000))
+    a = noise[0]
+    b = 2 * a + noise[1] + push_b
+    c = -1.5 * b + 1.0 * a + noise[2]
+    return pd.DataFrame({"d": 10 * (0.5 * c + noise[3]), "b": b, "e": noise[4], "a": a, "c": c})
+
+
+@pytest.fixture(scope="module")
+def model():
+    return CausalModel().fit(planted())
+
+
+def test_finds_the_planted_graph_and_coefficients(model):
+    spread = planted().std()
+    assert set(model.to_networkx(0.05).edges) == EDGES
+    assert model.to_frame().loc["b", "c"] == pytest.approx(-1.5 * spread.b / spread.c, rel=0.05)
+
+
+def test_an_intervention_matches_rerunning_the_planted_model(model):
+    actual = planted(push_b=3).mean() - planted().mean()
+    assert model.intervene("b", 3).to_dict() == pytest.approx(actual.to_dict(), rel=0.05, abs=0.01)
+    with pytest.raises(InputError, match="no column 'z'"):
+        model.intervene("z")
+
+
+def test_chains_are_the_paths_of_the_graph(model):
+    graph = nx.DiGraph(EDGES)
+    paths = {tuple(p) for u in graph for p in nx.all_simple_paths(graph, u, set(graph) - {u})}
+    chains = model.chains()
+    assert set(chains["chain"]) == paths
+    assert chains["effect"].abs().is_monotonic_decreasing
+    a_to_d = chains["effect"][[(c[0], c[-1]) == ("a", "d") for c in chains["chain"]]].sum()
+    assert a_to_d == pytest.approx(planted().corr().loc["a", "d"], rel=0.05)
+
+
+def test_constant_copied_empty_and_partly_missing_columns():
+    table = planted()
+    table = table.assign(copy=-3 * table["b"], flat=7.0, empty=np.nan)
+    table = table.mask(np.random.default_rng(1).random(table.shape) < 0.1)
+    model = CausalModel().fit(table)
+    assert set(model.to_networkx(0.1).edges) == EDGES | {("b", "copy")}
+    assert model.to_frame().loc["b", "copy"] == pytest.approx(-1, abs=0.02)
+
+
+def test_a_wide_table_gives_its_planted_chain():
+    noise = np.random.default_rng(0).uniform(-1, 1, size=(3000, 21))
+    noise[:, 3] += noise[:, 17]
+    assert np.argwhere(np.abs(causal_matrix(noise)) > 0.2).tolist() == [[17, 3]]
+
+
+def test_too_few_rows_give_no_effects():
+    assert not CausalModel().fit(planted()[:4]).matrix_.any()
+
+
+def test_the_plot_shows_names_as_text(tmp_path):
+    figure = CausalModel().fit(planted().rename(columns={"a": r"$\bad{$"})).plot()
+    figure.savefig(tmp_path / "causal.png", dpi=20)
+    assert r"$\bad{$" in [label.get_text() for label in figure.axes[0].get_yticklabels()]
+
+
+def test_saves_and_loads(model, tmp_path):
+    pg.save_model(model, tmp_path / "model")
+    assert pg.load_model(tmp_path / "model").intervene("a").equals(model.intervene("a"))
