@@ -1,0 +1,74 @@
+"""`provgraph impute` on plain CSV files: `python -m benchmarks.imputation_command [cost|error]`."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+
+from benchmarks import imputation_protocols as protocols
+from benchmarks.imputation import CAPTURES, RATES, events
+from benchmarks.measure import print_table, run_provgraph, run_python
+from provgraph.features.encoding import NOT_APPLICABLE, label_encode
+from provgraph.workflows.impute import impute_file
+
+_FIT_TRANSFORM = """
+import sys, time, pandas
+from {module} import {name}
+table = pandas.read_csv(sys.argv[1])
+start = time.perf_counter()
+{name}({arguments}).fit_transform(table)
+open(sys.argv[2], "w").write(str(time.perf_counter() - start))
+"""
+_TIMED = {
+    "boosted trees with neighbours": (protocols.__name__, "BoostedTrees", "neighbours=True"),
+    "CausalImputer": ("provgraph.impute", "CausalImputer", ""),
+}
+
+
+def write_case(capture: str, rate: float, path: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Write label codes with gaps, in shuffled columns named a to h; return truth and gaps."""
+    codes = label_encode(events(capture).astype("str").fillna(NOT_APPLICABLE)).astype("Int64")
+    codes = codes.sample(frac=1, axis=1, random_state=0).set_axis(list("abcdefgh"), axis=1)
+    visible = codes.mask(protocols.random_mask(codes, rate, seed=0))
+    visible.to_csv(path, index=False)
+    return codes.astype(float), visible.isna()
+
+
+def error(folder: Path) -> None:
+    rows = []
+    for capture in CAPTURES:
+        rows.append([capture])
+        for rate in (RATES[0], RATES[-1]):
+            truth, hidden = write_case(capture, rate, folder / "in.csv")
+            errors = {}
+            for method in ("causal", "mice"):
+                impute_file(folder / "in.csv", folder / "out.csv", method=method)
+                filled, scale = pd.read_csv(folder / "out.csv"), truth.std(ddof=0).replace(0, 1)
+                errors[method] = protocols.paper_errors(truth / scale, filled / scale, hidden)
+            ratios = pd.Series(errors["causal"]) / pd.Series(errors["mice"])
+            rows[-1].append(f"{ratios['mse']:.3f} / {ratios['mae']:.3f}")
+    print("MSE / MAE as a share of MICE's\n")
+    print_table(["Capture", f"{RATES[0]:.0%} missing", f"{RATES[-1]:.0%} missing"], rows)
+
+
+def cost(folder: Path) -> None:
+    table, clock = folder / "in.csv", folder / "seconds"
+    write_case("e1_stretch", RATES[-1], table)
+    rows = []
+    for label, (module, name, arguments) in _TIMED.items():
+        code = _FIT_TRANSFORM.format(module=module, name=name, arguments=arguments)
+        seconds, megabytes = run_python(code, table, clock)
+        rows.append(
+            [label, f"{float(clock.read_text()):.1f}", f"{seconds:.1f}", f"{megabytes:.0f}"]
+        )
+    seconds, megabytes = run_provgraph("impute", table, "--out", folder / "out.csv")
+    rows.append(["provgraph impute", "", f"{seconds:.1f}", f"{megabytes:.0f}"])
+    print_table(["20,000 rows", "Fit and transform, s", "Whole process, s", "Peak MB"], rows)
+
+
+if __name__ == "__main__":
+    parts = {"cost": cost, "error": error}
+    with tempfile.TemporaryDirectory() as scratch:
+        for part in sys.argv[1:] or parts:
+            parts[part](Path(scratch))
