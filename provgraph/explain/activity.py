@@ -76,26 +76,25 @@ _INFANCY = 2 * SECOND
 
 
 class Activity:
-    """The steps of the nodes loaded so far, and all that write a file or change a process.
+    """The steps of the nodes loaded so far.
 
-    `uses` counts the events that have each node as their object.
+    With `causes`, it also holds all steps that write a file or change a process. `cited` are
+    events that a detector gave as evidence. `uses` counts the events on each node.
     """
 
-    def __init__(self, graph: ProvenanceGraph) -> None:
-        self.graph = graph
+    def __init__(
+        self, graph: ProvenanceGraph, *, causes: bool = False, cited: Iterable[int] = ()
+    ) -> None:
+        self.graph, self._holds_causes = graph, causes
         # The extra last entries serve row -1, "no node".
         self.kinds = np.append(node_kinds(graph), np.int8(Kind.UNKNOWN))
         starts = graph.node_table["start"].cast(pa.int64()).fill_null(FOREVER).to_numpy()
         self.starts = np.append(starts, FOREVER)
         self.uses = np.zeros(graph.n_nodes + 1, np.int64)
         self._loaded = np.zeros(graph.n_nodes + 1, bool)
-        self._wanted_events = pd.Index([], np.int64)
+        self._wanted_events = pd.Index(sorted(set(cited)), np.int64)
         self._cited: dict[int, Step] = {}
         self._index(np.empty(0, _STEP))
-
-    def cite(self, events: Iterable[int]) -> None:
-        """Name, before the first `load`, the events that a detector gave as evidence."""
-        self._wanted_events = pd.Index(sorted(set(events)), np.int64)
 
     def load(self, nodes: Iterable[int]) -> bool:
         """Scan for the steps of those `nodes` that are new, and tell whether there were any."""
@@ -110,9 +109,10 @@ class Activity:
             code, target = events["code"].to_numpy(), events["object"].to_numpy()
             subject, is_flow = events["subject"].to_numpy(), chains.carries_data(events)
             wanted = chains.touching(events, new)
-            if is_first:
+            if is_first and self._holds_causes:
                 wanted |= _WRITES[code] & (self.kinds[target] == Kind.FILE)
                 wanted |= _MODIFY[code] & (target != subject)
+            if is_first:
                 self.uses += np.bincount(target[is_flow & (target >= 0)], minlength=len(self.uses))
                 self._keep_cited(events)
             return events.loc[wanted & is_flow & (subject >= 0)]

@@ -3,7 +3,7 @@
 Paths respect time and stop at hubs, the long-lived processes that serve unrelated work.
 """
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from ipaddress import ip_address
 from typing import NamedTuple
@@ -14,7 +14,8 @@ from provgraph.explain.activity import FOREVER, NETWORK, SECOND, Action, Activit
 from provgraph.explain.facts import Facts
 from provgraph.graph.schema import type_code
 
-_MAX_PATH = 20
+# A step or trigger adds at most one node, so that any one path fits in an incident's graph.
+_MAX_STEPS, _MAX_TRIGGERS = 30, 10
 _MAX_DESCENDANTS = 200
 _MAX_SCANS = 3
 # A hub that began within the log shows itself by serving many clients, or many children for long.
@@ -132,7 +133,7 @@ class Causes:
 
     def _relatives(self, alert: int) -> list[int]:
         line = [alert]
-        while len(line) < _MAX_PATH and not self.is_hub(line[-1]):
+        while len(line) < _MAX_STEPS and not self.is_hub(line[-1]):
             line.append(int(self._parents[line[-1]]))
         return line + self.descendants(alert)
 
@@ -147,15 +148,18 @@ class Causes:
             if process in seen:
                 continue
             seen.add(process)
+            ways = Counter[int]()
             for steps in self._causes(process, FOREVER if act is None else act.first):
                 cause = steps[-1].process
+                ways[cause] += 1
+                # An installer may have written a hundred libraries; two make the point.
+                if ways[cause] > 2 or len(path.steps) + len(steps) > _MAX_STEPS:
+                    continue
                 if cause not in path.processes:
-                    if len(path.processes) == _MAX_PATH:
-                        continue
                     path.processes.append(cause)
                 path.steps.extend(steps)
                 queue.append((cause, steps[-1]))
-        return path
+        return path._replace(triggers=path.triggers[:_MAX_TRIGGERS])
 
     def _causes(self, process: int, before: int) -> Iterator[list[Step]]:
         """Yield the ways into a process, each ending with the step of the process behind it."""

@@ -27,8 +27,8 @@ def count_alerts(scores: np.ndarray) -> int:
     if not len(scores):
         return 0
     rise = scores[:_MAX_ALERTS] - scores[len(scores) // 2]
-    high = np.count_nonzero(rise >= _LEAST_RISE * rise[0])
-    return int(min(max(high, _MIN_ALERTS), np.count_nonzero(rise > 0)))
+    high = int((rise >= _LEAST_RISE * rise[0]).sum())
+    return min(max(high, _MIN_ALERTS), int((rise > 0).sum()))
 
 
 def group_alerts(causes: Causes, alerts: list[int]) -> list[list[int]]:
@@ -68,7 +68,8 @@ def _sharing_a_peer(causes: Causes, alerts: list[int]) -> list[list[int]]:
     """Return sets of alerts that have a remote address in common, and mostly to themselves."""
     uses: list[tuple[int, int]] = []
     for alert in alerts:
-        uses += [(alert, step.other) for step in causes.paths[alert].triggers]
+        # Only the nearest way in counts: a jump host stands behind many unrelated sessions.
+        uses += [(alert, step.other) for step in causes.paths[alert].triggers[:1]]
         if not causes.is_hub(alert):
             steps = listed(causes.activity.by(alert, *NETWORK)[:_MAX_SOCKETS])
             uses += [(alert, step.other) for step in steps if causes.has_peer(step)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from os.path import commonprefix
 from typing import Any
 
@@ -16,6 +17,7 @@ from provgraph.explain.facts import Facts, utc
 from provgraph.explain.grouping import count_alerts, group_alerts
 from provgraph.explain.selection import Key, Selection
 from provgraph.explain.wording import step_verb, timeline
+from provgraph.features.contacts import node_kinds
 from provgraph.graph.provenance import ProvenanceGraph
 from provgraph.graph.schema import EVENT_TYPES, Kind
 from provgraph.graph.stages import STAGES
@@ -79,15 +81,14 @@ def find_incidents(
         and numbered 0.
     """
     ranks = pd.Series(ranking["rank"].to_numpy(), node_rows(graph, ranking["id"]))
-    activity, facts = Activity(graph), Facts(graph)
-    is_process = activity.kinds[ranks.index] == Kind.PROCESS
+    is_process = node_kinds(graph)[ranks.index] == Kind.PROCESS
     n_alerts = count_alerts(ranking["score"].to_numpy(float)[is_process])
     alerts = ranks.index[is_process][:n_alerts].tolist()
     wanted = alerts if around is None or around in alerts else [*alerts, around]
     if not wanted:
         return []
     cited = _cited_events(reasons, wanted)
-    activity.cite(event for events in cited.values() for event in events)
+    activity, facts = Activity(graph, causes=True, cited=chain(*cited.values())), Facts(graph)
     causes = Causes(activity, facts, wanted)
 
     # Places 2, 3 and 4 together outweigh a lone first, but a crowd lower down does not.
@@ -236,7 +237,7 @@ def _line(steps: list[Step], top: int, alert: int) -> list[int]:
     effects: dict[int, int] = {}
     user = alert
     for step in steps:
-        if step.inbound:
+        if step.action in (Action.RUN, Action.LOAD, Action.READ):
             user = step.process
         else:
             effects.setdefault(step.process, user if step.action == Action.WRITE else step.other)

@@ -46,16 +46,12 @@ _BY_TYPE = {
 }
 
 
-def verb(event_type: str) -> str:
-    """Return what a process did in an event of some type."""
-    name = event_type.removeprefix("EVENT_")
-    return _BY_TYPE.get(name, name.lower().replace("_", " "))
-
-
 def step_verb(step: Step) -> str:
-    if step.action == Action.WRITE and EVENT_TYPES[step.code] == "EVENT_OPEN":
+    """Return what the process did in a step."""
+    name = EVENT_TYPES[step.code].removeprefix("EVENT_")
+    if step.action == Action.WRITE and name == "OPEN":
         return "opened for writing"
-    return _BY_ACTION.get(Action(step.action)) or verb(EVENT_TYPES[step.code])
+    return _BY_ACTION.get(Action(step.action)) or _BY_TYPE.get(name, name.lower().replace("_", " "))
 
 
 def timeline(facts: Facts, steps: Iterable[Step]) -> list[dict[str, Any]]:

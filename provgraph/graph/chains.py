@@ -23,7 +23,7 @@ _BOOKKEEPING = type_mask(
     "WRITE_SOCKET_PARAMS".split()
 )
 _OPEN = type_code("OPEN")
-_LINEAGE = type_mask(["FORK", "CLONE", "EXECUTE"])
+_PRIORITY = type_mask(["FORK", "CLONE", "EXECUTE"]) * 1 - type_mask(["MMAP", "LOADLIBRARY"])
 _TOTALS = {"count": "sum", "size": "sum", "first": "min", "last": "max", "event": "min"}
 _FOREVER = np.iinfo(np.int64).max
 
@@ -68,8 +68,8 @@ def trace_back(
     depth
         The most hops on a path. Each limit may be None.
     fan_out
-        The most new nodes reached from one node in one hop. Forks and executions come first,
-        then the events nearest in time.
+        The most new nodes reached from one node in one hop. Forks and executions come first
+        and libraries last; otherwise the events nearest in time are preferred.
     max_nodes
         The most nodes in all, the fewest hops first.
     """
@@ -170,7 +170,7 @@ def _trace(
         found = _steps_at(graph, frontier, deadline, backward, start, end)
         found["clock"] = found["last"] if backward else -found["first"]
         new = found[hops[found[far]] < 0]
-        room = None if max_nodes is None else max_nodes - np.count_nonzero(hops >= 0)
+        room = None if max_nodes is None else max_nodes - int((hops >= 0).sum())
         hops[_choose(new, near, far, fan_out, room)] = hop
         limited |= bool((hops[new[far]] < 0).any())
         found = found[hops[found[far]] >= 0]
@@ -208,13 +208,13 @@ def _choose(
     steps: pd.DataFrame, near: str, far: str, fan_out: int | None, room: int | None
 ) -> np.ndarray:
     """Return the far ends that the limits admit, taking from each near end in turn."""
-    steps = steps.assign(lineage=_LINEAGE[steps["code"]])
-    steps = steps.sort_values(["lineage", "clock", "event"], ascending=[False, False, True])
+    steps = steps.assign(priority=_PRIORITY[steps["code"]])
+    steps = steps.sort_values(["priority", "clock", "event"], ascending=[False, False, True])
     steps = steps.drop_duplicates([near, far])
     steps = steps.assign(turn=steps.groupby(near).cumcount())
     if fan_out is not None:
         steps = steps[steps["turn"] < fan_out]
-    return steps.sort_values("turn", kind="stable")[far].unique()[:room]
+    return steps.sort_values(["priority", "turn"], ascending=[False, True])[far].unique()[:room]
 
 
 def _chain(graph: ProvenanceGraph, hops: np.ndarray, steps: pd.DataFrame, limited: bool) -> Chain:

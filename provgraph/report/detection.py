@@ -71,7 +71,7 @@ def _page(
 
     def part(items: list[Any]) -> list[Any]:
         # Long texts go first; lists give way only when that is not enough.
-        return items[: math.ceil(len(items) * min(1, 8 * share))]
+        return items[: int(len(items) * min(1, 8 * share))]
 
     length = max(_MIN_TEXT, int(_MAX_TEXT * share**2))
     evidence = part(evidence)
@@ -126,9 +126,10 @@ def _shortened(run: dict[str, Any]) -> dict[str, Any]:
         run.get("inputs", [])[:_MAX_LISTED],
         len(run.get("inputs", [])),
     )
-    names = [file["path"] for file in run.get("inputs", [])]
+    title = f"views {', '.join(run.get('views', []))}"
     if log := run.get("log"):
-        names = [entry["name"] for entry in log["inputs"]]
+        first, *others = (PurePath(entry["name"]).name for entry in log["inputs"])
+        title = f"{first} and {len(others):,} more" if others else first
         problems = [text for entry in log["inputs"] for text in entry["problems"]]
         shown["log"] = log | {
             "inputs": log["inputs"][:_MAX_LISTED],
@@ -141,5 +142,4 @@ def _shortened(run: dict[str, Any]) -> dict[str, Any]:
             )[:_MAX_LISTED],
         }
     shown["views"] = list((shown["views"] or {}).items())[:_MAX_LISTED]
-    more = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
-    return shown | {"title": PurePath(names[0]).name + more if names else ""}
+    return shown | {"title": title}

@@ -22,7 +22,7 @@ def explain(
     method: str = "default",
     baseline: Sequence[Path] = (),
     depth: int = 4,
-    max_nodes: int = 20,
+    max_nodes: int = 30,
     random_state: int = 0,
     device: str = "auto",
     skip_invalid: bool = False,
@@ -53,7 +53,7 @@ def explain(
     if graph is not None:
         for name, trace in {"backward": trace_back, "forward": trace_forward}.items():
             # A smaller share for each node leaves room for the hops beyond it.
-            fan_out = max(1, max_nodes // 3)
+            fan_out = max(1, max_nodes // 5)
             chain = trace(graph, node, depth=depth, fan_out=fan_out, max_nodes=max_nodes)
             found[name] = _plain(chain)
     return evidence | found

@@ -129,6 +129,23 @@ def test_an_address_that_is_a_side_matter_of_a_session_does_not_join_it():
     assert groups(incidents_of(scene, [implant, *commands])) == [ids(*commands), ids(implant)]
 
 
+def test_downloads_from_different_places_stay_apart_behind_one_jump_host():
+    scene = Scene()
+    server, programs = scene.node("process", "server"), []
+    for i in range(2):
+        scene.do(server, "ACCEPT", scene.peer("192.0.2.1", 40000 + i))
+        shell, file = scene.spawn(server, "shell"), scene.node("file", f"/program{i}")
+        fetch = scene.spawn(shell, "fetch")
+        scene.do(fetch, "RECVFROM", scene.peer(f"203.0.113.{i}", 80))
+        scene.do(fetch, "WRITE", file)
+        programs.append(scene.spawn(shell, "program"))
+        scene.do(programs[-1], "EXECUTE", file)
+
+    assert [incident.title for incident in incidents_of(scene, programs)] == [
+        f"203.0.113.{i}:80 → fetch → program" for i in range(2)
+    ]
+
+
 def test_a_sprawling_incident_stays_small_and_says_what_it_left_out():
     scene = Scene()
     shell = scene.spawn(scene.node("process", "daemon"), "shell")
@@ -154,6 +171,21 @@ def test_beacons_are_one_entry_and_do_not_hide_a_later_address():
 
     targets = [step["target"] for step in incident.timeline]
     assert targets == ["implant", "203.0.113.1:443", "203.0.113.2:443"]
+
+
+def test_a_program_with_a_hundred_new_libraries_still_fits():
+    scene = Scene()
+    hub = scene.node("process", "daemon")
+    installer, program = scene.spawn(hub, "installer"), scene.spawn(hub, "program")
+    for i in range(100):
+        library = scene.node("file", f"/lib/{i}")
+        scene.do(installer, "WRITE", library)
+        scene.do(program, "LOADLIBRARY", library)
+
+    (incident,) = incidents_of(scene, [program])
+
+    assert incident.title == "installer → program"
+    assert len(incident.nodes) == 5
 
 
 def test_parents_in_a_cycle_and_a_lone_process_end_well():

@@ -1,5 +1,6 @@
 import itertools
 import json
+import random
 import re
 import subprocess
 import sys
@@ -10,10 +11,11 @@ import pytest
 
 import provgraph as pg
 from provgraph.explain import find_incidents
+from provgraph.graph.schema import EVENT_TYPES, KINDS
 from provgraph.report import layout, write_report
 from provgraph.report.histogram import histogram
 from provgraph.synthetic import write_demo
-from tests.explain.scene import Scene, ranking_of, run_of, with_bystanders
+from tests.explain.scene import Scene, id_of, ranking_of, reasons_of, run_of, with_bystanders
 
 
 def test_the_page_stays_under_five_megabytes_and_keeps_the_top(tmp_path):
@@ -44,6 +46,36 @@ def test_scores_that_single_out_nothing_give_no_incidents(tmp_path, score):
 
     assert write_report(tmp_path / "report.html", graph, ranking, None, run_of(graph)) == []
     assert "there are no incidents" in (tmp_path / "report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_log_that_makes_no_sense_still_gives_whole_incidents(tmp_path, seed):
+    rng, scene = random.Random(seed), Scene()
+    for row in range(60):
+        kind = "process" if row < 30 else rng.choice(KINDS)
+        address = rng.choice(["192.0.2.1", "::1", "host", None]) if kind == "socket" else None
+        parent = rng.choice([None, *range(30)]) if kind == "process" else None
+        name = rng.choice([None, "", "a", "/", "/b/c", f"n{row}"])
+        scene.node(kind, name, parent=parent, remote_address=address, command_line="sh a /b/c")
+    types = [name.removeprefix("EVENT_") for name in EVENT_TYPES]
+    for _ in range(400):
+        subject, target, second = (rng.choice([None, *range(n)]) for n in (32, 60, 60))
+        name = rng.choice(types + ["EXECUTE", "WRITE", "ACCEPT", "FORK"] * 10)
+        at, inbound = rng.randrange(100), rng.random() < 0.5
+        scene.do(subject, name, target, at=at, object2=second, inbound=inbound)
+    graph, alerts = scene.graph(batch=150), rng.sample(range(30), 8)
+    reasons = reasons_of(*((row, rng.randrange(-1, 400), "odd") for row in alerts * 3))
+
+    incidents = write_report(
+        tmp_path / "report.html", graph, ranking_of(graph, alerts), reasons, run_of(graph)
+    )
+
+    assert sorted(i for each in incidents for i in each.alerts) == sorted(map(id_of, alerts))
+    for incident in incidents:
+        nodes = {node["id"] for node in incident.nodes}
+        ends = {edge[end] for edge in incident.edges for end in ("source", "target")}
+        assert len(nodes) == len(incident.nodes) <= 60
+        assert ends | {incident.entry["node"]} <= nodes
 
 
 def test_the_histogram_shows_a_lone_alert():

@@ -21,7 +21,7 @@ def command(
         list[Path] | None, typer.Option(help="A normal period, as in detect.")
     ] = None,
     depth: Annotated[int, typer.Option(min=1, help="Most hops of each trace.")] = 4,
-    max_nodes: Annotated[int, typer.Option(min=1, help="Most nodes of each trace.")] = 20,
+    max_nodes: Annotated[int, typer.Option(min=1, help="Most nodes of each trace.")] = 30,
     seed: options.Seed = 0,
     device: options.Device = "auto",
     as_json: options.AsJson = False,
@@ -88,8 +88,9 @@ def _trace_lines(chain: dict[str, Any], direction: str) -> Iterator[str]:
     }
 
     def below(above: str, indent: str) -> Iterator[str]:
-        for name, node in nodes.items():
-            if name in reached and (step := reached[name])[near] == above:
+        for name, step in sorted(reached.items(), key=lambda item: item[1]["first"]):
+            if step[near] == above:
+                node = nodes[name]
                 call = step["type"].removeprefix("EVENT_").lower()
                 what = f"{node['kind']} {node['name']}".rstrip()
                 yield f"  {name}  {step['first']}  {indent}{call}: {what}"
