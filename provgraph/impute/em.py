@@ -1,5 +1,7 @@
 """Maximum-likelihood imputation under a multivariate Gaussian."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from provgraph.impute.table import NumericImputer
@@ -7,6 +9,15 @@ from provgraph.impute.table import NumericImputer
 # Keeps the covariance invertible with copied columns, or fewer rows than columns.
 _RIDGE = 1e-6
 _TOLERANCE = 1e-5
+_MAX_BLOCK_CELLS = 1 << 22
+
+
+class _Patterns(NamedTuple):
+    """Rows with equally many gaps: the distinct sets of missing columns, and each row's set."""
+
+    rows: np.ndarray
+    gaps: np.ndarray
+    pattern: np.ndarray
 
 
 class EMImputer(NumericImputer):
@@ -44,7 +55,7 @@ def fit_gaussian(values: np.ndarray, max_iter: int) -> tuple[np.ndarray, np.ndar
 
 
 def _expect(
-    values: np.ndarray, patterns: list[np.ndarray], location: np.ndarray, covariance: np.ndarray
+    values: np.ndarray, patterns: list[_Patterns], location: np.ndarray, covariance: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the filled rows, and the sum of their conditional covariances."""
     precision = np.linalg.inv(covariance + _RIDGE * np.eye(values.shape[1]))
@@ -52,21 +63,23 @@ def _expect(
     centred = np.where(missing, 0, values - location)
     pull = centred @ precision
     uncertainty = np.zeros_like(precision)
-    for rows in patterns:
-        gaps = np.flatnonzero(missing[rows[0]])
-        spread = np.linalg.inv(precision[gaps[:, None], gaps])
-        centred[rows[:, None], gaps] = -pull[rows[:, None], gaps] @ spread
-        uncertainty[gaps[:, None], gaps] += len(rows) * spread
+    for rows, gaps, pattern in patterns:
+        block = gaps[:, :, None], gaps[:, None, :]
+        spread = np.linalg.inv(precision[block])
+        cells = rows[:, None], gaps[pattern]
+        centred[cells] = -np.einsum("ri,rij->rj", pull[cells], spread[pattern])
+        np.add.at(uncertainty, block, np.bincount(pattern)[:, None, None] * spread)
     return centred + location, uncertainty
 
 
-def _rows_by_pattern(values: np.ndarray) -> list[np.ndarray]:
-    """Group the incomplete rows by which of their cells are missing."""
+def _rows_by_pattern(values: np.ndarray) -> list[_Patterns]:
+    """Group the incomplete rows so that each group's matrices are inverted in one call."""
     missing = np.isnan(values)
-    rows = np.flatnonzero(missing.any(axis=1))
-    if not len(rows):
-        return []
-    packed = np.packbits(missing[rows], axis=1)
-    order = np.lexsort(packed.T)
-    changes = np.diff(packed[order], axis=0).any(axis=1)
-    return np.split(rows[order], np.flatnonzero(changes) + 1)
+    n_gaps = missing.sum(axis=1)
+    groups = []
+    for size in np.unique(n_gaps[n_gaps > 0]):
+        alike = np.flatnonzero(n_gaps == size)
+        for rows in np.array_split(alike, 1 + len(alike) * size**2 // _MAX_BLOCK_CELLS):
+            gaps = missing[rows].nonzero()[1].reshape(-1, size)
+            groups.append(_Patterns(rows, *np.unique(gaps, axis=0, return_inverse=True)))
+    return groups
