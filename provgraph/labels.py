@@ -11,6 +11,7 @@ import pandas as pd
 from provgraph.errors import InputError
 from provgraph.output import PathLike
 from provgraph.tables import ID_NAMES, find_column, read_table
+from provgraph.tables.values import FORMULA_GUARD
 
 ATTACK, BENIGN, UNSURE = "attack", "benign", "unsure"
 _SPELLINGS = {
@@ -29,11 +30,12 @@ _BARE_UUID = r"^([0-9a-f]{8})([0-9a-f]{4})([0-9a-f]{4})([0-9a-f]{4})([0-9a-f]{12
 def normalize_ids(ids: Iterable[object]) -> np.ndarray:
     """Return ids as the graph spells them: lower case, with dashes, without braces or padding.
 
-    >>> normalize_ids([" {9EF37E2E-3E80-11E8-A5CB-3FA3753A265A}", "Web01"]).tolist()
-    ['9ef37e2e-3e80-11e8-a5cb-3fa3753a265a', 'web01']
+    >>> normalize_ids([" {9EF37E2E-3E80-11E8-A5CB-3FA3753A265A}", "Web01", "'=x"]).tolist()
+    ['9ef37e2e-3e80-11e8-a5cb-3fa3753a265a', 'web01', '=x']
     """
     text = pd.Series(ids if isinstance(ids, pd.Series | np.ndarray) else list(ids), dtype="str")
     text = text.fillna("").str.strip().str.strip("{}").str.strip().str.lower()
+    text = text.str.replace(FORMULA_GUARD, r"\1", regex=True)
     if text.str.len().isin([16, 32]).any():
         # SPADE's ids have 16 hex digits, which the graph pads to a UUID.
         text = text.mask(text.str.fullmatch("[0-9a-f]{16}"), "0" * 16 + text)

@@ -34,6 +34,8 @@ def show_summary(summary: dict[str, Any]) -> None:
     for entry in summary["inputs"]:
         span = f", {entry['start']} to {entry['end']}" if entry["start"] else ""
         print(printable(f"{entry['name']}: {entry['format']}, {entry['records']:,} records{span}"))
+    for name, (n_rows, n_columns) in summary.get("views", {}).items():
+        print(printable(f"{name}: {n_rows:,} processes, {n_columns:,} attributes"))
     warn_of_losses(summary)
 
 

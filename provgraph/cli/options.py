@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-Logs = Annotated[list[Path], typer.Argument(help="Log files, folders or archives, or one store.")]
 Inputs = Annotated[
     list[Path], typer.Argument(help="Log files, folders or archives; a store; or view tables.")
 ]

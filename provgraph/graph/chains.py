@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from provgraph.errors import InputError
 from provgraph.graph.edges import flow_edges, type_codes
-from provgraph.graph.provenance import ProvenanceGraph, _instant
+from provgraph.graph.provenance import ProvenanceGraph, instant
 from provgraph.graph.schema import EVENT_TYPES, NODE_REFERENCES, type_code, type_mask
 from provgraph.labels import normalize_ids
 
@@ -151,8 +151,8 @@ def _trace(
     for name, limit in {"depth": depth, "fan_out": fan_out, "max_nodes": max_nodes}.items():
         if limit is not None and limit < 1:
             raise InputError(f"{name} must be at least 1, not {limit}")
-    start = -_FOREVER if span[0] is None else _instant(span[0]).value
-    end = _FOREVER if span[1] is None else _instant(span[1]).value
+    start = -_FOREVER if span[0] is None else instant(span[0]).value
+    end = _FOREVER if span[1] is None else instant(span[1]).value
     near, far = ("target", "source") if backward else ("source", "target")
 
     # A forward trace is a backward one with the clock reversed: a step may be followed if its

@@ -151,6 +151,8 @@ def _declare(state: State, entity: Any, origin: int) -> None:
     parent = NULL
     if entity.parent != entity.id:
         parent = _node_of(state, entity.parent, entity.kind, entity.host, origin)
+    while parent != NULL and state.nodes[parent].merged_into != NULL:
+        parent = state.nodes[parent].merged_into
     if parent != NULL and (
         entity.fold == FOLD_ALWAYS
         or (entity.fold == FOLD_IF_SAME_PID and entity.pid == state.nodes[parent].pid)

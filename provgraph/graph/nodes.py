@@ -32,8 +32,7 @@ def node_table(
     if not kept.all():
         nodes = nodes[kept]
     rows = np.arange(len(nodes), dtype=np.int32)
-    parent = new_rows[nodes["parent"]]
-    parent[parent == rows] = NULL
+    parent = _without_cycles(new_rows[nodes["parent"]])
 
     def meaning(codes: np.ndarray, what: str, fallback: np.ndarray | int) -> np.ndarray:
         found = np.where(codes == NULL, NULL, meanings[what][codes] if len(meanings) else NULL)
@@ -71,6 +70,19 @@ def node_table(
     )
     columns["name"] = pc.coalesce(remote, columns["name"], columns["remote_address"], local)
     return pa.Table.from_arrays([columns[name] for name in NODE_SCHEMA.names], schema=NODE_SCHEMA)
+
+
+def _without_cycles(parent: np.ndarray) -> np.ndarray:
+    """Make the parents a forest, by cutting each cycle at its earliest node; a log may lie."""
+    rows = np.flatnonzero(parent != NULL)
+    ancestor, earliest = parent.copy(), np.arange(len(parent))
+    # Each round doubles the reach, so in the end only cycles and their descendants have ancestors.
+    for _ in range(len(rows).bit_length()):
+        earliest[rows] = np.minimum(earliest[rows], earliest[ancestor[rows]])
+        ancestor[rows] = ancestor[ancestor[rows]]
+        rows = rows[ancestor[rows] != NULL]
+    parent[earliest[ancestor[rows]]] = NULL
+    return parent
 
 
 def _ids(nodes: np.ndarray, pool: Pool) -> pa.FixedSizeBinaryArray:

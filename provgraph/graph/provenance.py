@@ -112,9 +112,9 @@ class ProvenanceGraph:
         """
         wanted = ds.scalar(True)
         if start is not None:
-            wanted &= ds.field("time") >= _instant(start)
+            wanted &= ds.field("time") >= instant(start)
         if end is not None:
-            wanted &= ds.field("time") < _instant(end)
+            wanted &= ds.field("time") < instant(end)
         return self._select(wanted)
 
     def stage(self, name: str) -> ProvenanceGraph:
@@ -182,7 +182,8 @@ def _to_frame(table: pa.Table) -> pd.DataFrame:
     return frame
 
 
-def _instant(time: Any) -> pa.Scalar:
+def instant(time: Any) -> pa.Scalar:
+    """Return anything that `pandas.Timestamp` takes as a value of the `time` column."""
     try:
         return pa.scalar(pd.Timestamp(time).as_unit("ns").value, TIME)
     except ValueError as error:

@@ -22,6 +22,7 @@ from provgraph.graph.store import is_store
 from provgraph.progress import progress
 from provgraph.readers.formats import FORMATS, Format, recognise
 from provgraph.readers.sources import Source, open_sources, part_order
+from provgraph.tables import is_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -91,8 +92,6 @@ def _sort_out(
         if known is None and (source.damage or (is_part and source.head)):
             known, source.damage = unreadable, source.damage or _not_a_log(source)
         elif known is None and source.named and not is_part:
-            from provgraph.tables import is_table
-
             if not is_table(source.name):
                 raise InputError(_not_a_log(source))
             known = table
@@ -156,9 +155,11 @@ def _check_result(ledger: Ledger) -> None:
     problems = [problem for entry in ledger.inputs for problem in entry.problems]
     if problems and ledger.records == sum(ledger.skipped.values()):
         raise InputError(f"{problems[0]}. No record was readable.")
-    # DARPA ships each topic twice, as Avro and as JSON; reading both would double every event.
+    # DARPA ships each topic as Avro and as JSON, and an archive often lies beside its content.
     seen: dict[tuple[int | None, ...], InputLedger] = {}
     for entry in ledger.inputs:
         twin = seen.setdefault((entry.events, entry.start, entry.end), entry)
-        if entry.start and twin.format != entry.format:
+        # Every host's audit log has the same name, and no ids to tell whose it is.
+        is_copy = part_order(twin.name) == part_order(entry.name) and entry.format != "auditd"
+        if entry.start and twin is not entry and (is_copy or twin.format != entry.format):
             raise InputError(f"{twin.name} and {entry.name} hold the same events; give only one")

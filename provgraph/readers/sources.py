@@ -19,13 +19,13 @@ from xopen import xopen
 
 from provgraph.errors import InputError
 from provgraph.graph.pool import PADDING
+from provgraph.tables import is_table
 
 HEAD_BYTES = 1 << 16
 CHUNK_BYTES = 1 << 24
 _CAREFUL_BYTES = 1 << 12
 
 _COMPRESSION_SUFFIX = re.compile(r"\.(gz|xz|bz2|zst)$", re.IGNORECASE)
-_WORKBOOKS = (".xlsx", ".xlsm", ".ods")  # These are zips too.
 _DAMAGE: tuple[Any, ...] = (
     EOFError,
     OSError,
@@ -145,7 +145,7 @@ def open_sources(paths: Iterable[Path]) -> Iterator[list[Source]]:
         for path, named in _files(paths):
             source = Source(str(path), named, path.stat().st_size, partial(path.open, "rb"))
             _read_head(source)
-            if source.head.startswith(b"PK\x03\x04") and path.suffix.lower() not in _WORKBOOKS:
+            if source.head.startswith(b"PK\x03\x04") and not is_table(path):  # xlsx is a zip.
                 sources += _zip_members(source, archives)
             elif source.head[257:262] == b"ustar":
                 sources += _tar_members(source, archives)

@@ -14,14 +14,8 @@ from provgraph.output import PathLike
 from provgraph.tables.columns import ID_NAMES, fold, is_nameless
 from provgraph.tables.delimited import Delimited, open_delimited
 from provgraph.tables.layout import is_blank
-from provgraph.tables.reader import (
-    PARQUET,
-    WORKBOOK,
-    format_suffix,
-    from_parquet,
-    parquet_errors,
-    read_table,
-)
+from provgraph.tables.reader import from_parquet, parquet_errors, read_table
+from provgraph.tables.suffixes import PARQUET, WORKBOOK, format_suffix
 from provgraph.tables.values import TRUTHS
 
 if TYPE_CHECKING:

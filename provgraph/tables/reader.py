@@ -14,22 +14,8 @@ from provgraph.output import PathLike
 from provgraph.tables.columns import clean_names, find_column, is_nameless
 from provgraph.tables.delimited import open_delimited, to_table
 from provgraph.tables.layout import SAMPLE_ROWS, find_layout, is_blank
+from provgraph.tables.suffixes import PARQUET, WORKBOOK, format_suffix
 from provgraph.tables.values import from_integers, infer_types, type_columns
-
-PARQUET = (".parquet", ".pq")
-WORKBOOK = (".xlsx", ".xlsm", ".xls", ".ods")
-COMPRESSED = (".gz", ".xz", ".bz2")
-
-
-def format_suffix(path: PathLike) -> str:
-    """Return the suffix in lower case, looking past one of compression."""
-    name = Path(Path(path).name.lower())
-    return Path(name.stem).suffix if name.suffix in COMPRESSED else name.suffix
-
-
-def is_table(path: PathLike) -> bool:
-    """Tell whether a file is named as a table is. `read_table` takes other names as CSV."""
-    return format_suffix(path) in (".csv", ".tsv", *PARQUET, *WORKBOOK)
 
 
 def read_table(
@@ -74,6 +60,19 @@ def read_table(
     if headerless:
         frame.attrs["headerless"] = True
     return frame
+
+
+def column_names(path: PathLike) -> list[str]:
+    """Return the names in a table's header, without reading all its rows."""
+    if format_suffix(path) in PARQUET:
+        import pyarrow.parquet
+
+        with parquet_errors(path):
+            return pyarrow.parquet.read_schema(path).names
+    if format_suffix(path) in WORKBOOK:
+        return list(read_table(path, text=True))
+    with open_delimited(path, None) as file:
+        return file.names
 
 
 def _named(columns: Iterable[str], text: bool | Collection[str]) -> set[str]:

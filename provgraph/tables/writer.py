@@ -7,7 +7,7 @@ from xopen import xopen
 
 from provgraph.errors import InputError
 from provgraph.output import PathLike, printable, replacing
-from provgraph.tables.reader import PARQUET, WORKBOOK, format_suffix
+from provgraph.tables.suffixes import PARQUET, WORKBOOK, format_suffix
 
 _FORMULA = r"^'*\s*[=+@-]"
 _HARMLESS = re.compile(r"\s*[-+]((\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|[iI]nf(inity)?|)\s*")

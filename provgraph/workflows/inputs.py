@@ -11,15 +11,14 @@ from provgraph.features.views import Views
 from provgraph.graph.provenance import ProvenanceGraph
 from provgraph.readers.event_table import is_event_table
 from provgraph.readers.trace import read_trace
-from provgraph.tables import is_table
-from provgraph.tables.names import column_names
+from provgraph.tables import column_names, is_table
 
 Data = ProvenanceGraph | Views
 
 
 def read_inputs(paths: Sequence[Path], *, skip_invalid: bool = False) -> Data:
     """Return the views in view tables, or else the graph of logs or a store."""
-    views = [path for path in paths if _holds_views(path)]
+    views = [path for path in paths if holds_views(path)]
     if not views:
         return read_trace(paths, skip_invalid=skip_invalid)
     if logs := [path for path in paths if path not in views]:
@@ -44,7 +43,8 @@ def describe_files(files: Sequence[Path]) -> list[dict[str, Any]]:
     return described
 
 
-def _holds_views(path: Path) -> bool:
+def holds_views(path: Path) -> bool:
+    """Tell whether a path is a view table or a folder of them."""
     if path.is_dir():
         return any(any(path.glob(f"{view.stem}.*")) for view in view_paths(path))
     return is_table(path) and not is_event_table(column_names(path))

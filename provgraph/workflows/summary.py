@@ -1,12 +1,33 @@
 """What a log holds, in counts: the work of `info`, and the end of `ingest`."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from provgraph.graph.ledger import Ledger
+from provgraph.graph.ledger import InputLedger, Ledger
+from provgraph.graph.store import is_store
+from provgraph.readers.trace import survey
+from provgraph.tables import is_table
+
+
+def summarise_inputs(paths: Sequence[Path], *, skip_invalid: bool = False) -> dict[str, Any]:
+    """Return the summary of logs, a store or view tables, keeping no events in memory."""
+    if any(is_table(path) or (path.is_dir() and not is_store(path)) for path in paths):
+        # Only tables need pandas, which takes longer to import than a small log to read.
+        from provgraph.features.view_files import read_views
+        from provgraph.workflows.inputs import holds_views
+
+        if all(map(holds_views, paths)):
+            views = read_views(paths)
+            ledger = Ledger([InputLedger(", ".join(map(str, paths)), "views", len(views.ids))])
+            shapes = {name: list(view.without_empty_rows().shape) for name, view in views.items()}
+            nodes = pa.table({"kind": pa.repeat("process", len(views.ids))})
+            return summarise(nodes, ledger) | {"views": shapes}
+    return summarise(*survey(paths, skip_invalid=skip_invalid))
 
 
 def summarise(nodes: pa.Table, ledger: Ledger) -> dict[str, Any]:

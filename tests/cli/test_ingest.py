@@ -29,6 +29,15 @@ def test_a_store_reports_the_same_counts_as_its_log(cli, tmp_path):
     assert of_log["end"] == "2018-04-06T07:33:20.000000100Z"
 
 
+def test_info_counts_the_processes_of_views(cli, tmp_path):
+    (tmp_path / "ProcessEvent.csv").write_text("Object_ID,EVENT_READ,EVENT_EXIT\na,1,0\nb,1,1\n")
+    (tmp_path / "ProcessExec.csv").write_text("Object_ID,sh\nc,1\n")
+
+    summary = json.loads(cli("info", tmp_path, "--json").out)
+
+    assert (summary["processes"], summary["views"]) == (3, {"PE": [2, 2], "PX": [1, 1]})
+
+
 def test_damage_is_one_message_or_with_skip_invalid_a_warning(cli, tmp_path):
     log = write_avro(tmp_path / "log\x1b[2J.bin", reads(500))
     log.write_bytes(log.read_bytes()[:-500])

@@ -176,6 +176,18 @@ def test_a_thread_used_before_its_declaration_still_folds(tmp_path):
         assert node(graph, "child")["parent"] == node_id("main")
 
 
+def test_parents_and_threads_in_a_cycle_become_a_forest(read):
+    parents = {"leaf": "a", "a": "b", "b": "c", "c": "a", "own": "own"}
+    threads = {"t": "p", "p": "q", "q": "t"}
+    graph = read(
+        *(process(name, parentSubject=parent) for name, parent in parents.items()),
+        *(process(name, parentSubject=of, type="SUBJECT_THREAD") for name, of in threads.items()),
+    )
+
+    assert graph.nodes["id"].tolist() == [node_id(n) for n in ("a", "leaf", "b", "c", "own", "q")]
+    assert graph.parents.tolist() == [-1, 0, 3, 0, -1, -1]
+
+
 def test_theia_threads_zero_uuids_and_stand_ins(read):
     def theia(name, parent, group, **fields):
         properties = {"tgid": group, "path": "/usr/bin/firefox"}

@@ -46,6 +46,12 @@ def test_parts_are_ordered_by_number_and_read_once(parts):
     assert offsets(pg.read_trace(sorted(parts, reverse=True), parts[0])) == list(range(50))
 
 
+def test_a_log_beside_its_compressed_copy_is_not_counted_twice(log):
+    log.with_name(f"{log.name}.gz").write_bytes(gzip.compress(log.read_bytes()))
+    with pytest.raises(pg.InputError, match="hold the same events"):
+        pg.read_trace(log.parent)
+
+
 @pytest.mark.parametrize("container", ["folder", "tar.gz", "zip", "zip of gz"])
 def test_parts_within_a_container(parts, container, tmp_path):
     notes = parts[0].with_name("README.txt")

@@ -4,15 +4,14 @@ from provgraph.cli import display, options
 
 
 def command(
-    logs: options.Logs,
+    inputs: options.Inputs,
     as_json: options.AsJson = False,
     skip_invalid: options.SkipInvalid = False,
 ) -> None:
-    """Count the records, events and nodes of logs or a store, and give their time span."""
-    from provgraph.readers.trace import survey
-    from provgraph.workflows.summary import summarise
+    """Count the records, events and nodes of the inputs, and give their time span."""
+    from provgraph.workflows.summary import summarise_inputs
 
-    summary = summarise(*survey(logs, skip_invalid=skip_invalid))
+    summary = summarise_inputs(inputs, skip_invalid=skip_invalid)
     if as_json:
         print(json.dumps(summary, indent=2))
     else:

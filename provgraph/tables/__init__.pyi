@@ -1,0 +1,12 @@
+from .columns import ID_NAMES as ID_NAMES
+from .columns import find_column as find_column
+from .columns import require_column as require_column
+from .flags import Flags as Flags
+from .flags import read_flags as read_flags
+from .reader import column_names as column_names
+from .reader import read_table as read_table
+from .suffixes import is_table as is_table
+from .times import parse_times as parse_times
+from .values import infer_types as infer_types
+from .values import parse_numbers as parse_numbers
+from .writer import write_table as write_table
