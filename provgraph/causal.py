@@ -150,7 +150,7 @@ def causal_matrix(
     sample = _standardised_sample(values, max_rows, rng)
     independent: list[int] = []
     covariance = np.cov(sample, rowvar=False).reshape(n_columns, n_columns)
-    for column in np.flatnonzero(np.ptp(sample, axis=0)):
+    for column in np.flatnonzero(np.ptp(sample, axis=0)).tolist():
         shared = covariance[independent, column]
         slopes = np.linalg.solve(covariance[np.ix_(independent, independent)], shared)
         if 1 - slopes @ shared / covariance[column, column] > _COPY_TOLERANCE:

@@ -170,7 +170,7 @@ class CausalImputer(LinearImputer):
             network = load_weights(self._network(), self.weights_).to(run.device)
             context = Context(table, Vocabulary(**self.vocabulary_), run.device)
             step = 1 + _SCORING_CELLS // len(self.usable_)
-            for column, gaps in zip(self.targets_, missing.T, strict=True):
+            for column, gaps in zip(self.targets_.tolist(), missing.T, strict=True):
                 wanted = np.flatnonzero(gaps)
                 for start in range(0, len(wanted), step):
                     rows = wanted[start : start + step]

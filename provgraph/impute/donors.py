@@ -201,7 +201,7 @@ def _compare(index: DonorIndex, row: int, donors: _Donors, count: int) -> None:
 
 
 @kernel
-def _score(index: DonorIndex, column: int, donors: _Donors, count: int) -> float:
+def _score(index: DonorIndex, column: int, donors: _Donors, count: int) -> np.float32:
     """Rate each donor for one column, and return the highest rating."""
     own_key, relevance, top = index.key_of[column], index.relevance[column], _NO_SAY
     for d in range(count):
@@ -254,7 +254,7 @@ def _choose(common: np.ndarray, donors: _Donors, count: int, chosen: np.ndarray)
 
 
 @kernel
-def _count_votes(donors: _Donors, count: int, top: float, evidence: np.ndarray) -> None:
+def _count_votes(donors: _Donors, count: int, top: np.float32, evidence: np.ndarray) -> None:
     """Note each candidate's standing in each group, and its share of votes weighted by rating."""
     voters = donors.voters
     voters[:] = 0
@@ -291,7 +291,7 @@ def _describe(
     row: int,
     column: int,
     donors: _Donors,
-    top: float,
+    top: np.float32,
     chosen: np.ndarray,
     evidence: np.ndarray,
 ) -> None:

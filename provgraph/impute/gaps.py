@@ -24,7 +24,7 @@ class GapShapes:
     def __init__(self, missing: np.ndarray, groups: np.ndarray) -> None:
         self._runs = np.zeros_like(missing)
         self._lost_groups: list[tuple[int, np.ndarray, np.ndarray, int]] = []
-        for column in np.flatnonzero(missing.any(axis=0) & ~missing.all(axis=0)):
+        for column in np.flatnonzero(missing.any(axis=0) & ~missing.all(axis=0)).tolist():
             lost = missing[:, column]
             # Independent losses give a run or a group this long in one table out of a hundred.
             length = np.log(0.01 / len(lost)) / np.log(lost.mean())

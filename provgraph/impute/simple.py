@@ -15,7 +15,7 @@ class MeanImputer(TableImputer):
 
     def _fit(self, table: Encoded) -> None:
         self.typical_ = np.nanmean(table.values, axis=0)
-        for column in np.flatnonzero(table.is_categorical):
+        for column in np.flatnonzero(table.is_categorical).tolist():
             codes = table.values[table.has_value(column), column].astype(int)
             self.typical_[column] = np.bincount(codes).argmax()
 

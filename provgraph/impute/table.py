@@ -22,7 +22,7 @@ class TableImputer(Imputer):
         """Learn from the observed cells of `X`."""
         self.encoder_ = TableEncoder().fit(X)
         self.n_features_in_ = len(self.encoder_.columns_)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns):
             self.feature_names_in_ = X.columns.to_numpy(dtype=object)
         table = self.encoder_.encode(X)
@@ -59,7 +59,9 @@ class TableImputer(Imputer):
         return tags
 
     def _usable_part(self, table: Encoded) -> Encoded:
-        return Encoded(table.values[:, self.usable_], [table.categories[c] for c in self.usable_])
+        return Encoded(
+            table.values[:, self.usable_], [table.categories[c] for c in self.usable_.tolist()]
+        )
 
     @abstractmethod
     def _fit(self, table: Encoded) -> None:
