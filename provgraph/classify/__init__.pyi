@@ -2,5 +2,10 @@ from .comparison import CNN as CNN
 from .comparison import MLP as MLP
 from .comparison import RNN as RNN
 from .comparison import Transformer as Transformer
+from .dense_attention import DenseAttDNN as DenseAttDNN
+from .idu import IDUDetector as IDUDetector
+from .measures import class_metrics as class_metrics
 from .neural import NeuralClassifier as NeuralClassifier
 from .residual import ResidualDNN as ResidualDNN
+from .tags import joint_classes as joint_classes
+from .tags import map_tags as map_tags
