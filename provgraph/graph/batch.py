@@ -133,6 +133,7 @@ class Batch:
     `records` counts all of them, and `skipped` those that gave nothing, by reason. `problems`
     describes damage; the first one ends the reading unless invalid records are to be skipped.
     With `implied_nodes`, the format declares no entities, so undeclared ones are no placeholders.
+    With `fixed_names`, only an EXECUTE changes the name of a process that has one.
     """
 
     source: str
@@ -143,6 +144,7 @@ class Batch:
     skipped: Counter[str] = field(default_factory=Counter)
     problems: list[str] = field(default_factory=list)
     implied_nodes: bool = False
+    fixed_names: bool = False
 
 
 # Work that a reader hands out, to be run on any thread.

@@ -77,6 +77,7 @@ class GraphBuilder:
             self._pool.arrays,
             self._names.arrays,
             scratch,
+            batch.fixed_names,
         )
 
     def _flush(self) -> None:

@@ -44,6 +44,7 @@ class State(NamedTuple):
     pool: PoolArrays
     names: PoolArrays  # Each (node, name) pair as eight bytes, in order of first appearance.
     scratch: np.ndarray
+    fixed_names: bool
 
 
 @kernel
@@ -171,7 +172,8 @@ def _declare(state: State, entity: Any, origin: int) -> None:
     if node.kind != _PROCESS:
         node.kind = entity.kind
     node.origin = DECLARED
-    _rename(state, row, entity.name)
+    if node.name == NULL or not state.fixed_names:
+        _rename(state, row, entity.name)
     _copy_addresses(node, entity)
     if parent != row:
         node.parent = _first(parent, node.parent)
@@ -194,8 +196,9 @@ def _link_event(state: State, events: Events, i: int, origin: int) -> None:
 
     if subject != NULL:
         process = state.nodes[subject]
-        _rename(state, subject, events.program[i])
-        events.program[i] = process.name
+        if process.name == NULL or not state.fixed_names:
+            _rename(state, subject, events.program[i])
+        events.program[i] = _first(events.program[i], process.name)
         events.user[i] = process.user = _first(events.user[i], process.user)
         process.pid = _first(process.pid, events.pid[i])
 

@@ -161,6 +161,16 @@ def test_a_network_clock_that_is_adrift_gives_way_to_the_time_logged(tmp_path):
     assert times.dt.strftime("%d %H:%M:%S").tolist() == [f"16 04:53:{s}" for s in (10, 20, 28)]
 
 
+def test_a_stale_guid_does_not_rename_its_process(tmp_path):
+    later = {"UtcTime": TIME, **acting("payload", "C:\\later.exe"), "ImageLoaded": "C:\\a.dll"}
+    lines = [flat(1, {"UtcTime": TIME, **PAYLOAD}), flat(7, later)]
+
+    graph = pg.read_trace(write(tmp_path / "log", lines))
+
+    assert list(graph.nodes["names"][0]) == ["drop.exe"]
+    assert graph.events["program"].tolist() == ["drop.exe", "later.exe"]
+
+
 def test_hosts_and_anonymous_pipes_stay_apart(tmp_path):
     missed = {"UtcTime": TIME, "ProcessGuid": guid("zero"), "Image": "<unknown process>"}
     lines = [

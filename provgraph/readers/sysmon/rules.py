@@ -76,7 +76,8 @@ def interpret(raw: RawRecords) -> Batch:
     raw.reject(time == NULL, "a Sysmon event has no UtcTime such as 2023-08-16 04:53:48.446")
     raw.reject((raw["guid"] == NULL) & (raw["pid"] == NULL), "a Sysmon event names no process")
     entities, events = _translate(pool, raw.select(raw.valid), time[raw.valid])
-    return raw.batch(entities=entities, events=events, implied_nodes=True)
+    # Sysmon can give a process the GUID of an earlier one with its pid, which must keep its name.
+    return raw.batch(entities=entities, events=events, implied_nodes=True, fixed_names=True)
 
 
 def _translate(pool: Pool, column: Selection, time: np.ndarray) -> tuple[np.ndarray, Events]:
