@@ -60,6 +60,8 @@ class NumericEncoder(TransformerMixin, BaseEstimator):
         self.sources_ = np.repeat(
             np.arange(len(self.rules_)), [len(rule["outputs"]) for rule in self.rules_]
         )
+        if not len(self.sources_):
+            raise InputError("there is nothing to learn from: every column holds only ids")
         return self
 
     def transform(self, X: Matrix) -> np.ndarray:
