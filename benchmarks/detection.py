@@ -14,6 +14,8 @@ from dataclasses import asdict, replace
 from itertools import product
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.dataset as ds
 
 from benchmarks.detection_data import (
     CAPTURES,
@@ -30,6 +32,7 @@ from provgraph.detect.default import Settings, Survey
 from provgraph.detect.forms import FORMS
 from provgraph.detect.fusion import surprise
 from provgraph.features.views import process_views
+from provgraph.graph.provenance import ProvenanceGraph
 from provgraph.synthetic import ATTACKS
 from provgraph.workflows.scoring import score
 
@@ -38,7 +41,7 @@ FRESH_SEEDS = range(100, 105)
 GRID = {
     "forward": (0.7, 0.8, 0.9),
     "backward": (0.3, 0.5, 0.7),
-    "crowd": (5, 20, 80),
+    "crowd": (10, 40, 160),
     "periods": (4, 8, 16),
 }
 
@@ -53,6 +56,38 @@ def data_sets(seeds=FRESH_SEEDS) -> DataSets:
     cases = {name: [read_case(log)] for name, log in CAPTURES.items()}
     cases |= {attack: [synthetic_case(attack, seed) for seed in seeds] for attack in ATTACKS}
     return {name: [(case, Survey(case.graph)) for case in group] for name, group in cases.items()}
+
+
+def altered_sets(sets: DataSets) -> DataSets:
+    """Return the real captures altered into cases that they lack, but that users will meet."""
+    e1 = sets["e1_stretch"][0][0]
+    cases = {
+        "late start": [Case.of(e1.graph.between(_AFTER_THE_LAST_DROP), labels_of(E1))],
+        "processes only": [only_process_creation(sets[name][0][0]) for name in CAPTURES],
+        "hijacked hub": [with_hijacked_hub(e1)],
+    }
+    return {name: [(case, Survey(case.graph)) for case in group] for name, group in cases.items()}
+
+
+def only_process_creation(case: Case) -> Case:
+    graph = case.graph
+    wanted = ds.field("type").isin(["EVENT_FORK", "EVENT_EXECUTE"])
+    events = ds.dataset(graph.event_data.to_table(filter=wanted))
+    return case._replace(graph=ProvenanceGraph(graph.node_table, events, graph.ledger))
+
+
+def with_hijacked_hub(case: Case) -> Case:
+    """Let the first implant, put a thread into the process with most children."""
+    graph, processes = case.graph, case.graph.rows_of_kind("process")
+    hub = np.bincount(graph.parents[graph.parents >= 0]).argmax()
+    attacks = processes[case.truth]
+    implant = attacks[np.isin(graph.parents[graph.parents[attacks]], attacks)][0]
+    events = graph.event_data.to_table()
+    last = events.filter(ds.field("subject") == implant).to_pylist()[-1]
+    thread = last | {"type": "EVENT_CREATE_THREAD", "object": hub, "object2": None}
+    events = pa.concat_tables([events, pa.Table.from_pylist([thread], events.schema)])
+    graph = ProvenanceGraph(graph.node_table, ds.dataset(events), graph.ledger)
+    return Case(graph, case.truth, case.counted & (processes != hub))
 
 
 def precisions(sets: DataSets, scorer: Callable[[Case, Survey], np.ndarray]) -> list[float]:
@@ -117,6 +152,7 @@ def ablation() -> None:
         "without discounting habits": without(periods=1),
     }
     sets = data_sets()
+    sets |= altered_sets(sets)
     print_precisions(sets, ((name, precisions(sets, scorer)) for name, scorer in scorers.items()))
 
 

@@ -1,4 +1,4 @@
-"""The default detector on ADAPT's view tables, and the other ways of judging a view that were tried.
+"""The default detector on ADAPT's view tables, and the other ways to judge a view.
 
 python -m benchmarks.detection_views [--adaen]
 """
@@ -23,7 +23,7 @@ _PAIRED_COLUMNS = 60
 
 
 def statistics(view) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]:
-    """Return five measures of the rarity of each distinct row, its count, and each process's row."""
+    """Return five measures of each distinct row's rarity, its count, and each process's row."""
     rows, groups, counts = distinct_rows(view.matrix)
     rows, total = rows.toarray().astype(float), counts.sum()
     information = np.log(total / np.maximum(counts @ rows, 1))

@@ -25,7 +25,7 @@ class Settings:
 
     forward: float = 0.9
     backward: float = 0.5
-    crowd: float = 20
+    crowd: float = 40
     periods: int = 8
 
 

@@ -11,7 +11,7 @@ class Form(NamedTuple):
     signal
         What it counts towards. A process keeps only its strongest fact of each signal.
     share
-        Its greatest weight: a half where the log shows only that the thing may have happened.
+        Its greatest weight: a half for what is merely rare, or only may have happened.
     text
         With the fact's `subject` and `detail`, the name of its `other` node, and its `delay`.
     forward, backward
@@ -34,7 +34,7 @@ _WROTE = "{other}, which {subject} wrote {delay} earlier"
 _CERTAIN = 10
 
 FORMS = {
-    "child": Form("parent", 1, "was started by {subject}", "was started by", "started"),
+    "child": Form("parent", 0.5, "was started by {subject}", "was started by", "started"),
     "connect": Form("network", 1, "spoke to {detail}"),
     "accept": Form("network", 0.5, "was contacted from {detail}"),
     "run": Form("dropped", 1, f"ran {_WROTE}", *_CODE),

@@ -6,7 +6,7 @@ import pandas as pd
 BEHAVIOUR = ["form", "subject", "detail"]
 
 # What is left of the weight of a behaviour that the normal period also shows.
-_KNOWN_SHARE = 0.1
+_KNOWN_SHARE = 0.05
 # Periods are cut between these quantiles of time, so that a few bad clocks do not stretch them.
 _SPAN = (0.01, 0.99)
 
@@ -55,7 +55,9 @@ def weigh(
     # Good and Turing: a program that did many things just once will go on doing new ones.
     one_offs = normal[normal["n"] == 1].groupby(["form", "subject"]).size()
     novelty = 1 / (1 + _look_up(one_offs, table)[rows])
-    rarity = np.where(n_normal > 0, rarity * _KNOWN_SHARE, (rarity + novelty) / 2)
+    # What is new counts for something even if it has since become common.
+    if_new = np.maximum(rarity * (1 + novelty), novelty) / 2
+    rarity = np.where(n_normal > 0, rarity * _KNOWN_SHARE, if_new)
     return facts.assign(rarity=rarity, n_normal=n_normal)
 
 

@@ -67,7 +67,7 @@ def score(
     if baseline is not None and not isinstance(baseline, Baseline):
         baseline = Baseline(baseline)
 
-    if method == "causal":
+    if method == "causal" and not isinstance(data, Views):
         from provgraph.workflows.causal import causal_scores
 
         result = causal_scores(data, labels=labels, random_state=random_state, device=device)
