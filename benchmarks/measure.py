@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +16,13 @@ for line in xopen.xopen(sys.argv[1], "rb", threads=0):
     if len(line) > 3:
         json.loads(line[1:] if line[0] == 44 else line)
 """
+# A child's peak memory starts at its parent's, so a small process stands between the two.
+_LAUNCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
+"""
 
 
 class Cost(NamedTuple):
@@ -28,13 +34,8 @@ class Cost(NamedTuple):
 
 def run(*command: object) -> Cost:
     """Run a command, which must succeed, and return its cost."""
-    start = time.perf_counter()
-    process = subprocess.Popen([str(part) for part in command], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, process.args)
-    return Cost(time.perf_counter() - start, usage.ru_maxrss / 1024)
+    launcher = [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)]
+    return Cost(*map(float, subprocess.check_output(launcher).split()))
 
 
 def run_python(code: str, *arguments: object) -> Cost:
