@@ -1,6 +1,5 @@
-"""`provgraph impute` on plain CSV files: `python -m benchmarks.imputation_command [cost|error]`."""
+"""`provgraph impute` on plain CSV files: `python -m benchmarks.imputation_csv`."""
 
-import sys
 import tempfile
 from pathlib import Path
 
@@ -8,22 +7,9 @@ import pandas as pd
 
 from benchmarks import imputation_protocols as protocols
 from benchmarks.imputation import CAPTURES, RATES, events
-from benchmarks.measure import print_table, run_provgraph, run_python
+from benchmarks.measure import print_table
 from provgraph.features.encoding import NOT_APPLICABLE, label_encode
 from provgraph.workflows.impute import impute_file
-
-_FIT_TRANSFORM = """
-import sys, time, pandas
-from {module} import {name}
-table = pandas.read_csv(sys.argv[1])
-start = time.perf_counter()
-{name}({arguments}).fit_transform(table)
-open(sys.argv[2], "w").write(str(time.perf_counter() - start))
-"""
-_TIMED = {
-    "boosted trees with neighbours": (protocols.__name__, "BoostedTrees", "neighbours=True"),
-    "CausalImputer": ("provgraph.impute", "CausalImputer", ""),
-}
 
 
 def write_case(capture: str, rate: float, path: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -35,7 +21,7 @@ def write_case(capture: str, rate: float, path: Path) -> tuple[pd.DataFrame, pd.
     return codes.astype(float), visible.isna()
 
 
-def error(folder: Path) -> None:
+def main(folder: Path) -> None:
     rows = []
     for capture in CAPTURES:
         rows.append([capture])
@@ -52,23 +38,6 @@ def error(folder: Path) -> None:
     print_table(["Capture", f"{RATES[0]:.0%} missing", f"{RATES[-1]:.0%} missing"], rows)
 
 
-def cost(folder: Path) -> None:
-    table, clock = folder / "in.csv", folder / "seconds"
-    write_case("e1_stretch", RATES[-1], table)
-    rows = []
-    for label, (module, name, arguments) in _TIMED.items():
-        code = _FIT_TRANSFORM.format(module=module, name=name, arguments=arguments)
-        seconds, megabytes = run_python(code, table, clock)
-        rows.append(
-            [label, f"{float(clock.read_text()):.1f}", f"{seconds:.1f}", f"{megabytes:.0f}"]
-        )
-    seconds, megabytes = run_provgraph("impute", table, "--out", folder / "out.csv")
-    rows.append(["provgraph impute", "", f"{seconds:.1f}", f"{megabytes:.0f}"])
-    print_table(["20,000 rows", "Fit and transform, s", "Whole process, s", "Peak MB"], rows)
-
-
 if __name__ == "__main__":
-    parts = {"cost": cost, "error": error}
     with tempfile.TemporaryDirectory() as scratch:
-        for part in sys.argv[1:] or parts:
-            parts[part](Path(scratch))
+        main(Path(scratch))
