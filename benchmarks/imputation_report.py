@@ -99,11 +99,11 @@ def plot_errors(results: pd.DataFrame, methods: Sequence[str], path: Path) -> No
     figure.savefig(path, dpi=80)
 
 
-def plot_values(events: pd.DataFrame, path: Path, model: CausalImputer | None = None) -> None:
+def plot_values(events: pd.DataFrame, path: Path) -> None:
     """Plot imputed against true values under the paper's protocol, per column and per stage."""
     truth = protocols.paper_table(events)
     hidden = protocols.random_mask(truth, 0.2, seed=0)
-    filled = (model or CausalImputer()).fit_transform(truth.mask(hidden)).to_numpy()
+    filled = CausalImputer().fit_transform(truth.mask(hidden)).to_numpy()
     panels = {name: hidden & (truth.columns == name) for name in truth}
     for stage, types in STAGES.items():
         panels[f"stage: {stage}"] = hidden & events["type"].isin(types).to_numpy()[:, None]

@@ -14,6 +14,9 @@ from provgraph.errors import InputError
 # A category that counts as observed, and is never imputed.
 NOT_APPLICABLE = "(not applicable)"
 
+# Squares of larger numbers overflow.
+_LARGEST = 1e150
+
 
 class Encoded(NamedTuple):
     """A table as floats, with NaN for its missing cells.
@@ -176,9 +179,9 @@ def _offsets(observed: pd.Series, origin: int) -> np.ndarray:
     if numbers.dtype.kind == "i" and numbers.min(initial=0) >= 0 and 0 <= origin < 2**63:
         return (numbers.astype(np.int64) - origin).astype(float)
     offsets = numbers.astype(float) - origin
-    if np.isinf(offsets).any():
+    if (np.abs(offsets) > _LARGEST).any():
         raise InputError(
-            f"column {observed.name!r} holds infinite values; make them missing or finite"
+            f"column {observed.name!r} holds infinite or huge values; make them missing"
         )
     return offsets
 

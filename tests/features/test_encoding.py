@@ -57,6 +57,7 @@ def test_a_cell_survives_encoding_and_filling_exactly(column):
         ({"b": [1.0]}, "expected the columns"),
         ({"a": ["x"]}, "'a' should hold numbers"),
         ({"a": [np.inf]}, "'a' holds infinite"),
+        ({"a": [1e308]}, "or huge"),
     ],
 )
 def test_other_columns_than_in_fit_are_refused(new, message):
