@@ -55,6 +55,8 @@ class ADAEN(Detector):
         The losses of each epoch of the last training.
     """
 
+    weights_: dict[str, np.ndarray]
+
     def __init__(
         self,
         *,

@@ -71,7 +71,7 @@ def command(
 
 
 def _ask(question: "Question") -> str | None:
-    twins = f" (the only one on this group of {question.identical + 1:,} with the same attributes)"
+    twins = f", for a group of {question.identical + 1:,} processes with the same attributes"
     print(f"\nQuestion {question.number}{twins if question.identical else ''}")
     print(*question.evidence, sep="\n")
     while True:
