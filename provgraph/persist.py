@@ -1,7 +1,10 @@
 """Model files: a zip of a manifest and the estimator's state, loaded without running its code."""
 
 import json
+import re
 import zipfile
+import zlib
+from pkgutil import resolve_name
 from typing import Any
 
 from provgraph.errors import InputError
@@ -11,18 +14,28 @@ MODEL_VERSION = 1
 
 _MANIFEST = "provgraph-model.json"
 _STATE = "state.skops"
-# Plain containers of numbers that skops does not trust by default.
-_TRUSTED = ("provgraph.", "sklearn.", "scipy.sparse.", "numpy.dtype")
+_OWN_CLASS = re.compile(r"provgraph\.(adapt|classify|detect|features|impute)\.\w+\.\w+")
+# Holders of numbers that skops does not trust by default.
+_OTHER_CLASSES = (
+    "numpy.dtype",
+    "scipy.sparse._csr.csr_array",
+    "sklearn.impute._iterative.IterativeImputer",
+    "sklearn.impute._iterative._ImputerTriplet",
+    "sklearn.tree._tree.Tree",
+)
 
 
 def save_model(model: Any, path: PathLike) -> None:
     """Write a fitted estimator to `path`, replacing it only once the new file is whole."""
     import skops.io
 
+    state = skops.io.dumps(model)
+    # A file that could not be loaded again would be a loss found out too late.
+    _require_trusted(path, skops.io.get_untrusted_types(data=state))
     manifest = {"version": MODEL_VERSION, "class": type(model).__name__}
     with replacing(path) as scratch, zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED) as file:
         file.writestr(_MANIFEST, json.dumps(manifest))
-        file.writestr(_STATE, skops.io.dumps(model))
+        file.writestr(_STATE, state)
 
 
 def is_model(path: PathLike) -> bool:
@@ -46,10 +59,28 @@ def load_model(path: PathLike) -> Any:
                     f"({MODEL_VERSION}); upgrade provgraph"
                 )
             state = file.read(_STATE)
-    except (zipfile.BadZipFile, KeyError, json.JSONDecodeError) as error:
+        _require_trusted(path, needed := skops.io.get_untrusted_types(data=state))
+        return skops.io.loads(state, trusted=needed)
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        KeyError,
+        TypeError,
+        json.JSONDecodeError,
+    ) as error:
         raise InputError(f"{path}: not a provgraph model, or a damaged one ({error})") from error
 
-    needed = skops.io.get_untrusted_types(data=state)
-    if foreign := [name for name in needed if not name.startswith(_TRUSTED)]:
-        raise InputError(f"{path}: holds objects that no provgraph model has: {', '.join(foreign)}")
-    return skops.io.loads(state, trusted=needed)
+
+def _require_trusted(path: PathLike, names: list[str]) -> None:
+    if foreign := [name for name in names if name not in _OTHER_CLASSES and not _is_own(name)]:
+        raise InputError(f"{path}: objects of {', '.join(foreign)} cannot be part of a model file")
+
+
+def _is_own(name: str) -> bool:
+    """skops may call what a file names, so a function, or a name merely imported, must not pass."""
+    try:
+        found = resolve_name(name) if _OWN_CLASS.fullmatch(name) else None
+    except (ImportError, AttributeError):
+        return False
+    return isinstance(found, type) and f"{found.__module__}.{found.__name__}" == name
