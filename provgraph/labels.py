@@ -11,7 +11,7 @@ import pandas as pd
 from provgraph.errors import InputError
 from provgraph.output import PathLike
 from provgraph.tables import ID_NAMES, find_column, read_table
-from provgraph.tables.values import FORMULA_GUARD
+from provgraph.tables.values import CONTROL, FORMULA_GUARD, spell_controls
 
 ATTACK, BENIGN, UNSURE = "attack", "benign", "unsure"
 _SPELLINGS = {
@@ -20,7 +20,7 @@ _SPELLINGS = {
     UNSURE: ("unsure", "unknown", "skip"),
 }
 _VERDICTS = {word: verdict for verdict, words in _SPELLINGS.items() for word in words}
-_LABEL_NAMES = ("label", "verdict", "class", "attack", "is_attack", "malicious", "is_malicious")
+LABEL_NAMES = ("label", "verdict", "class", "attack", "is_attack", "malicious", "is_malicious")
 # ADAPT writes `AdmSubject::Node`; Orthrus and REAPr write `{'subject': 'None nginx'}`.
 _NODE_TYPE = re.compile(r"adm(\w+)(?:::node)?|\{\s*['\"](\w+)['\"]\s*:.*", re.DOTALL)
 _UUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
@@ -36,6 +36,9 @@ def normalize_ids(ids: Iterable[object]) -> np.ndarray:
     text = pd.Series(ids if isinstance(ids, pd.Series | np.ndarray) else list(ids), dtype="str")
     text = text.fillna("").str.strip().str.strip("{}").str.strip().str.lower()
     text = text.str.replace(FORMULA_GUARD, r"\1", regex=True)
+    if text.str.contains(CONTROL).any():
+        # An id must still match once it has been through a ranking or a file of verdicts.
+        text = text.map(spell_controls)
     if text.str.len().isin([16, 32]).any():
         # SPADE's ids have 16 hex digits, which the graph pads to a UUID.
         text = text.mask(text.str.fullmatch("[0-9a-f]{16}"), "0" * 16 + text)
@@ -113,7 +116,7 @@ def _read_file(path: PathLike) -> Iterable[tuple[str, str, str]]:
             table = read_table(path, header=False, text=True)
         id_column = table.columns[0]
     others = [name for name in table.columns if name != id_column]
-    label_column = find_column(others, *_LABEL_NAMES)
+    label_column = find_column(others, *LABEL_NAMES)
     if label_column is None and others:
         label_column = _guess_label_column(table[others], path)
     ids = normalize_ids(table[id_column])

@@ -1,5 +1,6 @@
 """From cells as written to numbers and text. Rules run once per distinct cell of a column."""
 
+import re
 from collections.abc import Collection, Mapping
 from typing import NamedTuple, TypeAlias
 
@@ -9,12 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from provgraph.errors import InputError
-from provgraph.output import PathLike
+from provgraph.output import PathLike, printable
 
 Values: TypeAlias = np.ndarray | pd.api.extensions.ExtensionArray
 
 # The apostrophe that `write_table` puts before text that a spreadsheet would run.
 FORMULA_GUARD = r"^'('*\s*[=+@-])"
+CONTROL = "[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
 TRUTHS = {"false": 0, "true": 1}
 _SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!")
 # These mean "no value" only among numbers: a process may well be called `null`.
@@ -189,3 +191,8 @@ def _numbers(column: _Column, settled: str, where: str) -> Values:
         except pa.ArrowInvalid:  # Beyond 64 bits, so an identifier.
             return pd.array(numerals.take(column.codes), dtype="str")
     return numerals.cast(pa.float64()).take(column.codes).to_numpy(zero_copy_only=False)
+
+
+def spell_controls(text: str) -> str:
+    """Return text as a written table holds it, with each of `CONTROL` spelled out."""
+    return re.sub(CONTROL, lambda found: printable(found[0]), text)

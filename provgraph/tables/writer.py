@@ -1,17 +1,19 @@
 """Writing a table that is whole or absent, and safe to open in a spreadsheet."""
 
 import re
+from pathlib import Path
 
 import pandas as pd
 from xopen import xopen
 
 from provgraph.errors import InputError
-from provgraph.output import PathLike, printable, replacing
+from provgraph.output import PathLike, replacing
+from provgraph.tables.delimited import open_delimited
 from provgraph.tables.suffixes import PARQUET, WORKBOOK, format_suffix
+from provgraph.tables.values import CONTROL, spell_controls
 
 _FORMULA = r"^'*\s*[=+@-]"
 _HARMLESS = re.compile(r"\s*[-+]((\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|[iI]nf(inity)?|)\s*")
-_CONTROL = "[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
 
 
 def write_table(frame: pd.DataFrame, path: PathLike, *, verbatim: bool = False) -> None:
@@ -40,20 +42,36 @@ def write_table(frame: pd.DataFrame, path: PathLike, *, verbatim: bool = False) 
             )
 
 
+def append_rows(frame: pd.DataFrame, path: Path) -> None:
+    """Add rows to a plain text table, in its own layout and leaving its bytes as they are.
+
+    Columns of the file that `frame` lacks stay empty. Text is guarded as by `write_table`.
+    """
+    with open_delimited(path, header=True) as file:
+        rows, separator = _guarded(frame.reindex(columns=file.names)), file.separator
+    earlier = path.read_bytes()
+    line_end = "\r\n" if b"\r\n" in earlier else "\n"
+    added = rows.to_csv(index=False, header=False, sep=separator, lineterminator=line_end)
+    if not earlier.endswith((b"\n", b"\r")):
+        added = line_end + added
+    with replacing(path) as scratch:
+        scratch.write_bytes(earlier + added.encode())
+
+
 def _texts(frame: pd.DataFrame) -> list[tuple[int, pd.Series]]:
     places = [place for place, dtype in enumerate(frame.dtypes) if dtype.kind not in "biufmM"]
     return [(place, frame.iloc[:, place].astype("str")) for place in places]
 
 
 def _guard(text: str) -> str:
-    text = re.sub(_CONTROL, lambda found: printable(found[0]), text)
+    text = spell_controls(text)
     return f"'{text}" if re.match(_FORMULA, text) and not _HARMLESS.fullmatch(text) else text
 
 
 def _guarded(frame: pd.DataFrame) -> pd.DataFrame:
     frame = frame.copy(deep=False)
     for place, text in _texts(frame):
-        risky = text.str.contains(f"{_FORMULA}|{_CONTROL}")
+        risky = text.str.contains(f"{_FORMULA}|{CONTROL}")
         if risky.any():
             frame.isetitem(place, text.mask(risky, text[risky].map(_guard)))
     return frame.rename(columns=lambda name: _guard(str(name)))

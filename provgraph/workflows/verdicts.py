@@ -8,9 +8,10 @@ import pandas as pd
 
 from provgraph.adapt.hunt import SKIP
 from provgraph.errors import InputError
-from provgraph.labels import UNSURE, read_labels
+from provgraph.labels import LABEL_NAMES, UNSURE, read_labels
 from provgraph.output import replacing
-from provgraph.tables import ID_NAMES, read_table, require_column, write_table
+from provgraph.tables import ID_NAMES, column_names, require_column, write_table
+from provgraph.tables.writer import append_rows
 
 HUNT_VERSION = 1
 STATE_FILES = ("verdicts.csv", "hunt.json")
@@ -38,19 +39,17 @@ class VerdictLog:
 
     def add(self, verdicts: Mapping[str, str], *, imported: Collection[str] = ()) -> None:
         """Add rows to the file as it is now, with any notes that it has been given."""
-        table = pd.DataFrame({"id": list(verdicts), "label": list(verdicts.values())}, dtype="str")
-        if self.path.exists():
-            earlier = read_table(self.path, header=True, text=True)
-            table.columns = [
-                require_column(earlier, "id", *ID_NAMES, source=self.path),
-                require_column(earlier, "label", source=self.path),
-            ]
-            table = pd.concat([earlier, table])
+        names = column_names(self.path) if self.path.exists() else ["id", "label"]
+        rows = {
+            require_column(names, *ID_NAMES, source=self.path): list(verdicts),
+            require_column(names, *LABEL_NAMES, source=self.path): list(verdicts.values()),
+        }
         self._imported.update(imported)
         state = {"version": HUNT_VERSION, "imported": sorted(self._imported)}
         with replacing(self._state) as scratch:
             scratch.write_text(json.dumps(state, indent=2) + "\n")
-        write_table(table, self.path)
+        write = append_rows if self.path.exists() else write_table
+        write(pd.DataFrame(rows, dtype="str"), self.path)
 
     def _read_state(self) -> set[str]:
         try:

@@ -1,5 +1,6 @@
 import io
 import json
+import re
 
 import pandas as pd
 import pytest
@@ -83,12 +84,21 @@ def test_a_reports_verdicts_are_taken_once_and_are_no_questions(hunt, tmp_path):
 
 
 def test_edits_and_notes_in_the_verdict_file_are_kept(hunt, tmp_path):
+    edited = '\ufeff# April\r\nnote;Verdict;ID\r\n"- see\nticket 7";Attack;p8'.encode()
     (tmp_path / "out").mkdir()
-    (tmp_path / "out/verdicts.csv").write_text("\ufeffID;Label;note\r\np8;Attack;ticket 7\r\n")
-    assert hunt("--questions", 1, typed="b\n").status == 0
-    lines = (tmp_path / "out/verdicts.csv").read_text().splitlines()
-    assert lines[1] == "p8,Attack,ticket 7"
-    assert lines[2].endswith(",benign,")
+    (tmp_path / "out/verdicts.csv").write_bytes(edited)
+    assert hunt("--questions", 2, typed="b\ns\n").status == 0
+    saved = (tmp_path / "out/verdicts.csv").read_bytes()
+    assert re.fullmatch(re.escape(edited) + rb"\r\n;benign;p\d\r\n;skip;p\d\r\n", saved)
+
+
+def test_verdicts_on_ids_that_must_be_guarded_survive_a_resumption(hunt, tmp_path):
+    (tmp_path / "odd.csv").write_text("id,a,b\n-7a,1,0\n=1+1,1,1\nx\x1b[2Jy,0,1\n007,0,0\n")
+    hunt(source="odd.csv", typed="a\n" * 4)
+    resumed = hunt(source="odd.csv")
+    assert (resumed.status, resumed.err) == (0, "")
+    assert pd.read_csv("out/ranking.csv")["verdict"].tolist() == ["attack"] * 4
+    assert sorted(key for key, _ in verdicts()) == ["'-7a", "'=1+1", "007", r"x\x1b[2jy"]
 
 
 @pytest.mark.parametrize(
