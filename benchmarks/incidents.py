@@ -16,7 +16,8 @@ from provgraph.explain import export_incidents
 from provgraph.report import write_report
 from provgraph.synthetic import write_demo
 from provgraph.synthetic.attacks import ATTACKS
-from provgraph.workflows.detect import ranking_table, run_record
+from provgraph.workflows.detect import ranking_table
+from provgraph.workflows.results import run_record
 from provgraph.workflows.scoring import score
 
 REAL_LOGS = ["cadets-sensor/e1_stretch.json.xz", "sysmon/campaign_01.zip", "sysmon/campaign_02.zip"]
@@ -28,7 +29,7 @@ def measure(log: Path, label_file: Path, out: Path) -> list[float]:
     """Describe the incident with the most attack alerts; its number is 0 if none has any."""
     graph, attacks = pg.read_trace(log), pg.read_labels(label_file).attacks
     scores, _, reasons = score(graph)
-    ranking, run = ranking_table(graph, scores, reasons), run_record(graph, [log], {})
+    ranking, run = ranking_table(graph, scores, reasons), run_record(graph, [log], out, {})
     started = time.process_time()
     incidents = write_report(out / "report.html", graph, ranking, reasons, run)
     export_incidents(out, incidents)

@@ -1,10 +1,7 @@
-"""From a graph or views to a ranking of processes, and to the files of a run."""
+"""From a graph or views to a ranking of processes."""
 
-import json
-import platform
 import time
 from collections.abc import Collection, Sequence
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -13,23 +10,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-import provgraph
 from provgraph import persist
 from provgraph.detect.baseline import Baseline
 from provgraph.errors import InputError
-from provgraph.explain import INCIDENT_FILES, export_incidents
 from provgraph.features.views import Views
 from provgraph.labels import Labels, read_labels
-from provgraph.output import protect_inputs, replacing
-from provgraph.report import write_report
-from provgraph.tables import write_table
-from provgraph.workflows.inputs import Data, describe_files, input_files, read_inputs
+from provgraph.workflows.inputs import Data, read_inputs
+from provgraph.workflows.results import check_model_path, prepare_folder, run_record, write_results
 from provgraph.workflows.scoring import check_options, ranked_rows, score
-from provgraph.workflows.summary import summarise
 
-RESULT_FILES = ("ranking.csv", "run.json", "report.html", *INCIDENT_FILES)
-
-_LIBRARIES = ("numba", "numpy", "pandas", "pyarrow", "scikit-learn", "scipy", "torch")
 _REASONS_IN_TABLE = 3
 
 
@@ -121,7 +110,7 @@ def detect(
     given = [*inputs, *labels, *baseline]
     prepare_folder(out, given)
     if save_model is not None:
-        _check_model_path(save_model, out, given)
+        check_model_path(save_model, out, given)
     known = read_labels(labels) if labels else None
     normal = read_baseline(baseline, skip_invalid=skip_invalid) if baseline else None
     data = read_inputs(inputs, skip_invalid=skip_invalid)
@@ -137,7 +126,7 @@ def detect(
     ranking = ranking_table(data, scoring.scores, scoring.reasons, kinds)
     settings = {"method": method, "seed": random_state, "device": device, "kinds": list(kinds)}
     settings |= {"labels": list(map(str, labels)), "baseline": list(map(str, baseline))}
-    run = run_record(data, given, {**settings, "skip_invalid": skip_invalid})
+    run = run_record(data, given, out, {**settings, "skip_invalid": skip_invalid})
     run |= {"details": scoring.details, "seconds": round(time.perf_counter() - started, 2)}
     write_results(out, data, ranking, scoring.reasons, run)
     if save_model is not None:
@@ -161,42 +150,6 @@ def read_baseline(paths: Sequence[Path], *, skip_invalid: bool = False) -> Basel
     return model
 
 
-def prepare_folder(out: Path, inputs: Sequence[Path]) -> None:
-    """Refuse, before any long work, a folder that the results cannot or must not go to."""
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out}: is a file; --out takes a folder")
-    protect_inputs([out / name for name in RESULT_FILES], inputs)
-
-
-def run_record(data: Data, inputs: Sequence[Path], settings: dict[str, Any]) -> dict[str, Any]:
-    """Return what it takes to repeat a run: settings, versions, and inputs with their digests."""
-    versions = {"provgraph": provgraph.__version__, "python": platform.python_version()}
-    record = {
-        **settings,
-        "versions": versions | {name: version(name) for name in _LIBRARIES},
-        "inputs": describe_files(input_files(inputs)),
-    }
-    if isinstance(data, Views):
-        return record | {"views": {name: list(view.shape) for name, view in data.items()}}
-    return record | {"log": summarise(data.node_table, data.ledger)}
-
-
-def write_results(
-    out: Path, data: Data, ranking: pd.DataFrame, reasons: pd.DataFrame | None, run: dict[str, Any]
-) -> None:
-    """Write `RESULT_FILES`; the record of a run appears only after all the others."""
-    with replacing(out / "run.json") as scratch:
-        scratch.write_text(json.dumps(run, indent=2) + "\n")
-        write_table(ranking, out / "ranking.csv")
-        incidents = write_report(out / "report.html", data, ranking, reasons, run)
-        if isinstance(data, Views):
-            # Those of an earlier run would pass for this one's.
-            for name in INCIDENT_FILES:
-                (out / name).unlink(missing_ok=True)
-        else:
-            export_incidents(out, incidents)
-
-
 def _chief_reasons(reasons: pd.DataFrame, rows: np.ndarray) -> pd.Series:
     """Return the heaviest reasons of each of `rows` as one text."""
     chief = reasons.groupby("node").head(_REASONS_IN_TABLE).sort_values("node", kind="stable")
@@ -205,14 +158,3 @@ def _chief_reasons(reasons: pd.DataFrame, rows: np.ndarray) -> pd.Series:
     texts = pa.chunked_array(chief["text"], pa.large_string()).combine_chunks()
     lists = pa.LargeListArray.from_arrays(offsets, texts)
     return pc.binary_join(lists, pa.scalar(" | ", texts.type)).to_pandas()
-
-
-def _check_model_path(path: Path, out: Path, inputs: Sequence[Path]) -> None:
-    if path.is_dir() or path.resolve() in [
-        out.resolve(),
-        *((out / n).resolve() for n in RESULT_FILES),
-    ]:
-        raise InputError(
-            f"{path}: is a folder or one of the results; --save-model takes a new file"
-        )
-    protect_inputs([path], input_files(inputs))

@@ -14,10 +14,11 @@ from provgraph.explain.evidence import describe, find_row, gather_evidence
 from provgraph.graph.provenance import ProvenanceGraph
 from provgraph.labels import ATTACK, BENIGN, read_labels
 from provgraph.output import printable, protect_inputs
-from provgraph.workflows.detect import prepare_folder, ranking_table, run_record, write_results
+from provgraph.workflows.detect import ranking_table
 from provgraph.workflows.inputs import Data, read_inputs
+from provgraph.workflows.results import STATE_FILES, prepare_folder, run_record, write_results
 from provgraph.workflows.scoring import score
-from provgraph.workflows.verdicts import STATE_FILES, VerdictLog, read_verdicts
+from provgraph.workflows.verdicts import VerdictLog, read_verdicts
 
 # Evidence takes a scan of the events, so that of the likely next questions is gathered with it.
 _PREPARED = 12
@@ -105,7 +106,7 @@ def hunt(
     ranking.insert(4, "verdict", settled[state.ids.get_indexer(ranking["id"])])
     settings = {"method": method, "strategy": strategy, "seed": random_state, "device": device}
     run = run_record(
-        data, [*inputs, *label_files, *verdicts], {**settings, "skip_invalid": skip_invalid}
+        data, [*inputs, *label_files, *verdicts], out, {**settings, "skip_invalid": skip_invalid}
     )
     run["hunt"] = {
         "questions": asked,

@@ -12,9 +12,9 @@ from provgraph.labels import LABEL_NAMES, UNSURE, read_labels
 from provgraph.output import replacing
 from provgraph.tables import ID_NAMES, column_names, require_column, write_table
 from provgraph.tables.writer import append_rows
+from provgraph.workflows.results import STATE_FILES
 
 HUNT_VERSION = 1
-STATE_FILES = ("verdicts.csv", "hunt.json")
 
 
 class VerdictLog:

@@ -1,5 +1,6 @@
 import hashlib
 import json
+import shutil
 import subprocess
 import sys
 
@@ -9,7 +10,7 @@ import pytest
 import provgraph as pg
 from provgraph.detect import AVF
 from provgraph.synthetic import write_demo
-from provgraph.workflows.detect import RESULT_FILES
+from provgraph.workflows.results import RESULT_FILES
 from provgraph.workflows.scoring import METHODS
 
 
@@ -67,6 +68,36 @@ def test_views_rank_the_same_processes_and_leave_no_stale_incidents(detect, tmp_
     assert set(of_views["id"]) == set(of_log["id"])
     assert of_views["reasons"][0].startswith("has the ")
     assert not (tmp_path / "out/incidents.json").exists()
+
+
+def test_incident_files_that_no_run_wrote_are_left(detect, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/incidents.json").write_text("mine")
+    for _ in range(2):
+        detect("views")
+
+    assert (tmp_path / "out/incidents.json").read_text() == "mine"
+
+
+def test_a_full_disk_leaves_all_earlier_results(detect, cli, tmp_path, monkeypatch):
+    def full(*arguments, **options):
+        raise OSError(28, "No space left on device")
+
+    detect("store")
+    before = {path: path.read_bytes() for path in (tmp_path / "out").iterdir()}
+    monkeypatch.setattr("networkx.write_graphml", full)
+
+    assert cli("detect", "clean", "--out", tmp_path / "out").status == 2
+    assert {path: path.read_bytes() for path in (tmp_path / "out").iterdir()} == before
+
+
+def test_results_within_the_input_folder_are_not_recorded_as_inputs(detect, tmp_path):
+    shutil.copy("log", tmp_path)
+    for _ in range(2):
+        detect(tmp_path)
+
+    run = json.loads((tmp_path / "out/run.json").read_text())
+    assert [file["path"] for file in run["inputs"]] == [str(tmp_path / "log")]
 
 
 @pytest.mark.parametrize("method", METHODS[1:])

@@ -18,7 +18,8 @@ def command(
     """Write a synthetic log with a planted attack, and run detect on it."""
     from provgraph.labels import read_labels
     from provgraph.synthetic import write_demo
-    from provgraph.workflows.detect import detect, prepare_folder
+    from provgraph.workflows.detect import detect
+    from provgraph.workflows.results import prepare_folder
 
     prepare_folder(out, [])
     demo = write_demo(out, events=events, seed=seed, attack=None if attack == "none" else attack)
