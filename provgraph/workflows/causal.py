@@ -73,7 +73,8 @@ def causal_scores(
     _check_settings(contamination, max_rows)
     if not graph.n_events:
         raise InputError("the log has no events, so the causal method has nothing to score")
-    verdicts = np.full(graph.n_nodes, "") if labels is None else match_labels(graph, labels)
+    ids = graph.nodes["id"].to_numpy()
+    verdicts = np.full(len(ids), "") if labels is None else labels.match(ids)
 
     if imputer is None:
         imputer = CausalImputer(random_state=random_state, device=device)
@@ -103,20 +104,6 @@ def causal_scores(
         "labelled_nodes": counts,
     }
     return CausalResult(roll_up(graph, behaviours, scores), scores[behaviours.of_event], details)
-
-
-def match_labels(graph: ProvenanceGraph, labels: Labels) -> np.ndarray:
-    """Return the verdict on each node, or "". Labels that say nothing of this log are refused."""
-    verdicts = labels.lookup(graph.nodes["id"])
-    if not np.isin(verdicts, (ATTACK, BENIGN)).any():
-        listed = [key for key, verdict in labels.verdicts.items() if verdict != UNSURE]
-        if not listed:
-            raise InputError("the labels call nothing attack or benign; there is nothing to learn")
-        raise InputError(
-            f"none of the {len(listed):,} labelled ids, such as {listed[0][:60]!r}, is a node of "
-            f"this log, whose ids look like {graph.nodes['id'].iloc[0]!r}"
-        )
-    return verdicts
 
 
 def flag_odds(

@@ -105,7 +105,7 @@ def _score_graph(
     normal = None if baseline is None else baseline.behaviours()
     if baseline is not None and normal is None:
         raise InputError("the baseline was made from views; a log needs one made from a log")
-    verdicts = _verdicts(labels, graph.node_table["id"])
+    verdicts = None if labels is None else labels.match(graph.node_table["id"].to_numpy())
     survey, settings = Survey(graph), Settings()
     suspicion = survey.judge(settings, normal=normal, verdicts=verdicts)
     reasons, rows = process_reasons(survey.nodes, suspicion), ranked_rows(graph, kinds)
@@ -121,11 +121,12 @@ def _score_graph(
 def _score_views(views: Views, labels: Labels | None, baseline: Baseline | None) -> Scoring:
     reasons = fuse_views(views, None if baseline is None else _normal_views(baseline, views))
     scoring = _add_up(reasons, np.arange(len(views.ids)), {})
-    if (verdicts := _verdicts(labels, views.ids)) is None:
+    if labels is None:
         return scoring
     from provgraph.adapt.hunt import Hunt
 
     # With no lineage to follow, verdicts spread as in a hunt: to rows that share rare attributes.
+    verdicts = labels.match(views.ids.to_numpy())
     known = np.isin(verdicts, (ATTACK, BENIGN))
     told = dict(zip(views.ids[known], verdicts[known].tolist(), strict=True))
     return scoring._replace(scores=Hunt(views, scoring.scores).tell(told).scores())
@@ -162,15 +163,3 @@ def _normal_views(baseline: Baseline, views: Views) -> Views:
     if missing := [name for name in views if name not in normal]:
         raise InputError(f"the baseline lacks the view {missing[0]}; it has {', '.join(normal)}")
     return Views({name: normal[name] for name in views})
-
-
-def _verdicts(labels: Labels | None, ids: Any) -> np.ndarray | None:
-    if labels is None:
-        return None
-    ids = ids.to_numpy()
-    verdicts = labels.lookup(ids)
-    if not np.isin(verdicts, (ATTACK, BENIGN)).any():
-        raise InputError(
-            f"the labels call nothing in this input attack or benign; its ids look like {ids[0]!r}"
-        )
-    return verdicts

@@ -158,7 +158,7 @@ def test_labels_without_a_method_steer_the_default(detect, tmp_path):
         ("views --kinds file", "only processes"),
         ("views --method causal", "needs the events of a log"),
         ("views log", "one kind of input"),
-        ("store --labels strangers.csv", "nothing in this input"),
+        ("store --labels strangers.csv", "such as 'nobody', is in this input"),
         ("store --labels labels.csv --method avf", "takes no labels"),
         ("store --baseline clean --method causal", "baseline"),
         ("store --baseline absent", "absent"),
