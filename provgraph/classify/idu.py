@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from provgraph.base import Classifier, Matrix
 from provgraph.classify.dense_attention import DenseAttDNN
+from provgraph.classify.novelty import Novelty
 from provgraph.classify.resampling import oversample, scramble
 from provgraph.classify.tags import is_benign
 from provgraph.errors import InputError
@@ -19,10 +20,12 @@ from provgraph.features.numeric import NumericEncoder
 
 _FOREST_ROWS_PER_CLASS = 5000
 _STAND_INS_PER_BENIGN_ROW = 0.3
-_SCRAMBLED_SHARE = 0.2
+_SCRAMBLED_SHARE = 0.4
 _RAMPS = 8
-_BALANCE = 0.0
-_LEAST_BATCHES = 8
+_LEAST_BATCHES, _LEAST_STEPS = 8, 500
+_EPOCHS = (12, 100)
+# Held-out rows expected beyond the threshold; 30 set the rate to within a fifth.
+_CALIBRATING_ALARMS = 30
 _TINY = np.finfo(float).tiny
 
 
@@ -31,6 +34,38 @@ class IDUDetector(Classifier):
 
     The table is encoded by `NumericEncoder`, rare classes are oversampled, a random forest
     selects features, and `DenseAttDNN` learns the classes.
+
+    If one class is benign (0, `normal`, `benign` or `normal user`), the model also looks for
+    attacks that training lacks, and gives such a row the attack class that it is most like.
+
+    Parameters
+    ----------
+    rare_share
+        Classes below this share of the training rows get synthetic ones; 0 adds none.
+    kept_importance
+        Keep the most important columns that together have this share of the forest's importance.
+    false_alarms
+        The share of benign rows that may be called attacks for being novel. It needs five times
+        its inverse in benign rows, which is 1,000 by default. With fewer, or with 0, only the
+        network decides, as in the paper.
+    width, depth, batch_size, learning_rate
+        Those of `DenseAttDNN`. A small table gets smaller batches.
+    epochs
+        By default 12, or up to 100 for a small table.
+
+    Attributes
+    ----------
+    importances_ : ndarray
+        The forest's importance of each of `encoder_.columns_`.
+    selected_ : ndarray
+        The positions, among the encoder's outputs, of those that the network reads.
+
+    Examples
+    --------
+    >>> flows = pd.DataFrame({"service": ["web", "ssh", "ssh"] * 9, "failures": [0, 0, 7] * 9})
+    >>> model = IDUDetector().fit(flows, ["normal", "normal", "guess"] * 9)
+    >>> model.predict(pd.DataFrame({"service": ["ssh", "ftp"], "failures": [9, 0]})).tolist()
+    ['guess', 'normal']
     """
 
     def __init__(
@@ -38,10 +73,10 @@ class IDUDetector(Classifier):
         *,
         rare_share: float = 0.01,
         kept_importance: float = 0.999,
-        novel_alarms: float = 0.002,
+        false_alarms: float = 0.005,
         width: int = 64,
         depth: int = 2,
-        epochs: int = 12,
+        epochs: int | None = None,
         batch_size: int = 512,
         learning_rate: float = 5e-3,
         device: str = "auto",
@@ -49,7 +84,7 @@ class IDUDetector(Classifier):
     ) -> None:
         self.rare_share = rare_share
         self.kept_importance = kept_importance
-        self.novel_alarms = novel_alarms
+        self.false_alarms = false_alarms
         self.width = width
         self.depth = depth
         self.epochs = epochs
@@ -72,32 +107,30 @@ class IDUDetector(Classifier):
         held_rows = rows[held]
         rows, codes = oversample(rows[~held], codes[~held], self.rare_share, rng)
         self._select_features(rows, codes, rng)
-        rows = rows[:, self.selected_]
+        inputs, targets = rows[:, self.selected_], codes
         if held.any():
-            originals = np.flatnonzero(benign[codes])
-            originals = rng.choice(originals, int(_STAND_INS_PER_BENIGN_ROW * len(originals)))
-            sources = self.encoder_.sources_[self.selected_]
-            rows = np.concatenate([rows, scramble(rows, originals, sources, _SCRAMBLED_SHARE, rng)])
-            codes = np.concatenate([codes, np.full(len(originals), len(self.classes_))])
-        self.network_ = self._new_network(len(rows)).fit(rows, codes)
-        self.benign_novelty_ = np.empty(0)
+            inputs, targets = self._add_stand_ins(inputs, codes, rng)
+        self.network_ = self._new_network(len(inputs)).fit(inputs, targets)
+        self.novelty_ = None
         if held.any():
-            self.benign_novelty_ = np.sort(self._novelty(self._network_odds(held_rows)))
+            doubts = self._doubts(self._logits(held_rows))
+            novelty = Novelty(random_state=self.random_state)
+            self.novelty_ = novelty.fit(rows[benign[codes]], held_rows, doubts)
         return self
 
     def predict_proba(self, X: Matrix) -> np.ndarray:
         """Return probabilities of shape (n_rows, n_classes), in the order of `classes_`."""
-        check_is_fitted(self, "benign_novelty_")
+        check_is_fitted(self, "novelty_")
         rows = self.encoder_.transform(X)
         if not len(rows):
             return np.empty((0, len(self.classes_)))
-        odds = self._network_odds(rows)
-        probabilities = special.softmax(odds[:, : len(self.classes_)], axis=1)
-        if n_held := len(self.benign_novelty_):
+        logits = self._logits(rows)
+        probabilities = special.softmax(logits[:, : len(self.classes_)], axis=1)
+        if self.novelty_ is not None:
             benign = is_benign(self.classes_)
-            as_novel = n_held - np.searchsorted(self.benign_novelty_, self._novelty(odds))
-            # Even odds for a row that only `novel_alarms` of benign rows are as novel as.
-            share = self.novel_alarms / (self.novel_alarms + (as_novel + 1) / (n_held + 1))
+            p_values = self.novelty_.p_values(rows, self._doubts(logits))
+            # The odds of a new attack are even where the p-value is `false_alarms`.
+            share = self.false_alarms / (self.false_alarms + p_values)
             moved = probabilities * benign * share[:, None]
             nearest_attack = np.where(benign, -1, probabilities).argmax(axis=1)
             probabilities -= moved
@@ -114,8 +147,8 @@ class IDUDetector(Classifier):
         """Return a mask of benign rows to measure novelty against; none if there are too few."""
         held = np.zeros(len(benign), dtype=bool)
         spare = benign.sum() // 5
-        if spare * self.novel_alarms >= 1 and not benign.all():
-            size = min(spare, math.ceil(10 / self.novel_alarms))
+        if spare * self.false_alarms >= 1 and not benign.all():
+            size = min(spare, math.ceil(_CALIBRATING_ALARMS / self.false_alarms))
             held[rng.choice(np.flatnonzero(benign), size, replace=False)] = True
         return held
 
@@ -127,41 +160,57 @@ class IDUDetector(Classifier):
         forest = RandomForestClassifier(
             50, class_weight="balanced", random_state=int(rng.integers(2**32))
         )
-        self.importances_ = forest.fit(rows[sample], codes[sample]).feature_importances_
+        forest.fit(rows[sample], codes[sample])
+        # A column is kept whole: the flag of a rare category matters to few rows, but greatly.
+        sources = self.encoder_.sources_
+        self.importances_ = np.bincount(sources, forest.feature_importances_, self.n_features_in_)
         order = np.argsort(-self.importances_, kind="stable")
         above = np.cumsum(self.importances_[order]) - self.importances_[order]
-        self.selected_ = np.sort(
-            order[(above < self.kept_importance) | (self.kept_importance == 1)]
-        )
+        kept = order if self.kept_importance == 1 else order[above < self.kept_importance]
+        self.selected_ = np.flatnonzero(np.isin(sources, kept))
+
+    def _add_stand_ins(
+        self, inputs: np.ndarray, codes: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Add a last class of scrambled benign rows, so that the unknown is not benign."""
+        benign = np.flatnonzero(is_benign(self.classes_)[codes])
+        originals = rng.choice(benign, int(_STAND_INS_PER_BENIGN_ROW * len(benign)))
+        sources = self.encoder_.sources_[self.selected_]
+        stand_ins = scramble(inputs, originals, sources, _SCRAMBLED_SHARE, rng)
+        return np.r_[inputs, stand_ins], np.r_[codes, np.full(len(stand_ins), len(self.classes_))]
 
     def _new_network(self, n_rows: int) -> DenseAttDNN:
+        batch_size = min(self.batch_size, max(32, n_rows // _LEAST_BATCHES))
+        enough = int(np.clip(_LEAST_STEPS * batch_size / n_rows, *_EPOCHS))
         return DenseAttDNN(
             width=self.width,
             depth=self.depth,
             ramps=_RAMPS,
-            epochs=self.epochs,
-            batch_size=min(self.batch_size, max(32, n_rows // _LEAST_BATCHES)),
+            epochs=enough if self.epochs is None else self.epochs,
+            batch_size=batch_size,
             learning_rate=self.learning_rate,
-            balance=_BALANCE,
+            balance=0,
             validation_share=0,
             device=self.device,
             random_state=self.random_state,
         )
 
-    def _network_odds(self, rows: np.ndarray) -> np.ndarray:
+    def _logits(self, rows: np.ndarray) -> np.ndarray:
         self.network_.set_params(device=self.device)
         return np.log(self.network_.predict_proba(rows[:, self.selected_]).clip(_TINY))
 
-    def _novelty(self, odds: np.ndarray) -> np.ndarray:
-        return odds[:, -1] - odds[:, :-1][:, is_benign(self.classes_)].max(axis=1)
+    def _doubts(self, logits: np.ndarray) -> np.ndarray:
+        """Return the log-odds that each row is an attack or a stand-in."""
+        benign = np.append(is_benign(self.classes_), False)
+        return special.logsumexp(logits[:, ~benign], 1) - special.logsumexp(logits[:, benign], 1)
 
     def _check_settings(self) -> None:
         if not 0 <= self.rare_share <= 1:
             raise InputError(f"rare_share must be in [0, 1], got {self.rare_share}")
         if not 0 < self.kept_importance <= 1:
             raise InputError(f"kept_importance must be in (0, 1], got {self.kept_importance}")
-        if not 0 <= self.novel_alarms < 1:
-            raise InputError(f"novel_alarms must be in [0, 1), got {self.novel_alarms}")
+        if not 0 <= self.false_alarms < 1:
+            raise InputError(f"false_alarms must be in [0, 1), got {self.false_alarms}")
 
 
 def _check_classes(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
