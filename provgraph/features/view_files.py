@@ -19,7 +19,7 @@ from provgraph.tables import read_flags, write_table
 # ProcessAll marks the view that each of its columns comes from.
 _PREFIXES = {"PE": "X0_", "PX": "X1_", "PP": "X2_", "PN": "X3_"}
 _ID_COLUMN = "Object_ID"
-_EMPTY_VIEW = f"{_ID_COLUMN}\n".encode()
+_EMPTY_VIEW = _ID_COLUMN.encode()
 _PIECE_CELLS = 2**24
 
 
@@ -108,19 +108,12 @@ def _view_name(path: Path) -> str:
 
 def _read_file(path: Path) -> dict[str, View]:
     # A log without connections, say, has a PN with nothing but the heading of its ids.
-    if path.stat().st_size == len(_EMPTY_VIEW) and path.read_bytes() == _EMPTY_VIEW:
-        return {}
+    name = _view_name(path)
+    if path.stat().st_size < 2 * len(_EMPTY_VIEW) and path.read_bytes().strip() == _EMPTY_VIEW:
+        return {} if name == "PA" else {name: View(np.zeros((0, 0)), ids=[], columns=[])}
     table = read_flags(path)
-    ids = normalize_ids(table.ids)
-    view = View(table.matrix, ids=ids, columns=table.columns)
-    marks = view.columns.str[:3].str.upper()
-    if marks.empty or not marks.isin(_PREFIXES.values()).all():
-        return {_view_name(path): view}
-    return {
-        name: View(view[:, marks == prefix], ids=ids, columns=view.columns[marks == prefix].str[3:])
-        for name, prefix in _PREFIXES.items()
-        if prefix in marks
-    }
+    view = View(table.matrix, ids=normalize_ids(table.ids), columns=table.columns)
+    return view.split(_PREFIXES) or {name: view}
 
 
 def _merge(pieces: list[View]) -> View:

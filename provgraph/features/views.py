@@ -100,6 +100,18 @@ class View(sparse.csr_array):
         kept = np.flatnonzero(np.diff(self.indptr))
         return View(self[kept], ids=self.ids[kept], columns=self.columns)
 
+    def split(self, prefixes: Mapping[str, str]) -> dict[str, View]:
+        """Return the views that stand side by side here, given each one's prefix of column names.
+
+        There are none if some column has none of the prefixes.
+        """
+        parts = {}
+        for name, prefix in prefixes.items():
+            if (own := self.columns.str.upper().str.startswith(prefix)).any():
+                columns = self.columns[own].str[len(prefix) :]
+                parts[name] = View(self[:, own], ids=self.ids, columns=columns)
+        return parts if sum(part.shape[1] for part in parts.values()) == self.shape[1] else {}
+
     def to_frame(self) -> pd.DataFrame:
         """Return a dense table indexed by id."""
         return pd.DataFrame(self.astype(np.uint8).toarray(), self.ids, self.columns)

@@ -37,7 +37,7 @@ def test_files_have_adapts_layout_and_no_formula(views, tmp_path, monkeypatch):
 def test_the_parts_the_whole_or_both_read_back_as_the_same_views(views, tmp_path, pattern):
     write_views(views, tmp_path)
     found = read_views(tmp_path.glob(pattern) if pattern else tmp_path)
-    assert list(found) == ["PE", "PX"]
+    assert list(found) == ["PE", "PX", "PN"][: 2 if pattern == "ProcessAll.csv" else 3]
     pd.testing.assert_frame_equal(found.joined.to_frame(), views.joined.to_frame())
 
 
