@@ -25,10 +25,15 @@ STATE_FILES = ("verdicts.csv", "hunt.json")
 _LIBRARIES = ("numba", "numpy", "pandas", "pyarrow", "scikit-learn", "scipy", "torch")
 
 
-def prepare_folder(out: Path, inputs: Sequence[Path]) -> None:
-    """Refuse, before any long work, a folder that the results cannot or must not go to."""
+def require_folder(out: Path) -> None:
+    """Refuse an `--out` that is a file."""
     if out.exists() and not out.is_dir():
         raise InputError(f"{out}: is a file; --out takes a folder")
+
+
+def prepare_folder(out: Path, inputs: Sequence[Path]) -> None:
+    """Refuse, before any long work, a folder that the results cannot or must not go to."""
+    require_folder(out)
     protect_inputs([out / name for name in RESULT_FILES], inputs)
 
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from provgraph.errors import InputError
 from provgraph.features.view_files import view_paths, write_views
 from provgraph.features.views import Views, process_views
 from provgraph.output import protect_inputs
 from provgraph.workflows.inputs import input_files, read_inputs
+from provgraph.workflows.results import require_folder
 from provgraph.workflows.summary import summarise
 
 
@@ -16,9 +16,9 @@ def export_views(
     inputs: Sequence[Path], out: Path, *, skip_invalid: bool = False
 ) -> tuple[dict[Path, tuple[int, int]], dict[str, Any] | None]:
     """Write the views of `inputs`; return each file's shape and, for a log, its summary."""
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out}: is a file; --out takes a folder")
-    protect_inputs(view_paths(out), input_files(inputs))
+    require_folder(out)
+    # A folder of logs that gained views would from then on be read as views.
+    protect_inputs([out, *view_paths(out)], [*inputs, *input_files(inputs)])
     data = read_inputs(inputs, skip_invalid=skip_invalid)
     if isinstance(data, Views):
         return write_views(data, out), None

@@ -17,3 +17,9 @@ def test_views_writes_five_tables_and_never_over_its_input(cli, tmp_path):
     again = cli("views", out, "--out", out)
     assert again.status == 2
     assert "is also an input" in again.err
+
+
+def test_views_are_not_written_into_the_folder_of_logs_that_they_would_hide(cli, tmp_path):
+    write_demo(tmp_path, events=50)
+    assert cli("views", tmp_path, "--out", tmp_path).status == 2
+    assert not list(tmp_path.glob("Process*"))
