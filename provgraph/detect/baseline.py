@@ -7,6 +7,7 @@ import pandas as pd
 
 from provgraph.detect.default import Survey
 from provgraph.detect.rarity import BEHAVIOUR, count_behaviours
+from provgraph.errors import InputError
 from provgraph.features.distinct import distinct_rows
 from provgraph.features.views import View, Views, process_views
 from provgraph.graph.provenance import ProvenanceGraph
@@ -24,6 +25,8 @@ class Baseline:
         if isinstance(data, ProvenanceGraph):
             self.counts_ = count_behaviours(Survey(data).facts)[0].to_dict("list")
             data = process_views(data)
+        if not len(data.ids):
+            raise InputError("the baseline holds no process, so it shows nothing as normal")
         self.columns_ = {name: view.columns.tolist() for name, view in data.items()}
         self.rows_, _, self.repeats_ = distinct_rows(data.joined.matrix)
 

@@ -1,7 +1,8 @@
 """From a graph or views to a ranking of processes."""
 
+import os
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,21 +14,22 @@ import pyarrow.compute as pc
 from provgraph import persist
 from provgraph.detect.baseline import Baseline
 from provgraph.errors import InputError
-from provgraph.features.views import Views
+from provgraph.features.views import VIEW_TITLES, View, Views
 from provgraph.labels import Labels, read_labels
+from provgraph.output import PathLike
 from provgraph.workflows.inputs import Data, read_inputs
 from provgraph.workflows.results import check_model_path, prepare_folder, run_record, write_results
-from provgraph.workflows.scoring import check_options, ranked_rows, score
+from provgraph.workflows.scoring import check_options, parse_kinds, ranked_rows, score
 
 _REASONS_IN_TABLE = 3
 
 
 def rank(
-    data: Data,
+    data: Data | View | PathLike,
     *,
     method: str = "default",
-    labels: Labels | None = None,
-    baseline: Data | Baseline | None = None,
+    labels: Labels | PathLike | Iterable[PathLike] | None = None,
+    baseline: Data | View | Baseline | PathLike | None = None,
     kinds: str | Collection[str] = (),
     random_state: int = 0,
     device: str = "auto",
@@ -36,15 +38,23 @@ def rank(
 
     Parameters
     ----------
+    data
+        A graph, one view or several, or the path of any input of the command.
     labels
-        Known verdicts, from `read_labels`. The default method spreads them, and the classifier of
-        the "causal" method learns from them.
+        Known verdicts, as files or from `read_labels`. The default method spreads them, and the
+        classifier of the "causal" method learns from them.
     baseline
-        A period known to be normal: a graph, views, or a `Baseline` made from either.
+        A period known to be normal, in any form that `data` takes, or a `Baseline` or its file.
     kinds
-        Kinds of node to rank as well as processes, such as "file" and "socket".
+        Kinds of node to rank as well as processes, such as "file" and "socket", or "all".
     """
-    kinds = [kinds] if isinstance(kinds, str) else kinds
+    if labels is not None and not isinstance(labels, Labels):
+        labels = read_labels(labels)
+    if isinstance(baseline, str | os.PathLike):
+        baseline = read_baseline([Path(baseline)])
+    elif isinstance(baseline, View):
+        baseline = _as_data(baseline)
+    data, kinds = _as_data(data), parse_kinds(kinds)
     scoring = score(
         data,
         method=method,
@@ -106,6 +116,7 @@ def detect(
     `save_model` receives the normal period: the `baseline` if there is one, or else the inputs.
     """
     started = time.perf_counter()
+    kinds = parse_kinds(kinds)
     check_options(method, labels=bool(labels), baseline=bool(baseline or save_model), kinds=kinds)
     given = [*inputs, *labels, *baseline]
     prepare_folder(out, given)
@@ -124,7 +135,7 @@ def detect(
         device=device,
     )
     ranking = ranking_table(data, scoring.scores, scoring.reasons, kinds)
-    settings = {"method": method, "seed": random_state, "device": device, "kinds": list(kinds)}
+    settings = {"method": method, "seed": random_state, "device": device, "kinds": kinds}
     settings |= {"labels": list(map(str, labels)), "baseline": list(map(str, baseline))}
     run = run_record(data, given, out, {**settings, "skip_invalid": skip_invalid})
     run |= {"details": scoring.details, "seconds": round(time.perf_counter() - started, 2)}
@@ -148,6 +159,12 @@ def read_baseline(paths: Sequence[Path], *, skip_invalid: bool = False) -> Basel
             "make one with provgraph detect --save-model"
         )
     return model
+
+
+def _as_data(given: Data | View | PathLike) -> Data:
+    if isinstance(given, View):
+        return Views(given.split({name: f"{name}:" for name in VIEW_TITLES}) or {"view": given})
+    return read_inputs([Path(given)]) if isinstance(given, str | os.PathLike) else given
 
 
 def _chief_reasons(reasons: pd.DataFrame, rows: np.ndarray) -> pd.Series:

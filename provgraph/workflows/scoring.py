@@ -84,6 +84,8 @@ def score(
 
 def check_options(method: str, *, labels: bool, baseline: bool, kinds: Collection[str]) -> None:
     """Refuse options that are unknown or do not go together."""
+    if method in registry.TABLE_MODELS:
+        raise InputError(f"method {method} is for tables; use provgraph fit and provgraph score")
     if method not in METHODS:
         raise InputError(f"unknown method {method!r}; choose one of {', '.join(METHODS)}")
     if labels and method not in ("default", "causal"):
@@ -92,6 +94,17 @@ def check_options(method: str, *, labels: bool, baseline: bool, kinds: Collectio
         raise InputError("method causal neither takes nor saves a baseline; all others do")
     if unknown := [kind for kind in kinds if kind not in KINDS]:
         raise InputError(f"unknown kind {unknown[0]!r}; choose among {', '.join(KINDS)}")
+
+
+def parse_kinds(kinds: str | Collection[str]) -> list[str]:
+    """Return the kinds of node that a user names, in any case and number, or as "all".
+
+    >>> parse_kinds(["Files, socket", "processes"])
+    ['file', 'socket', 'process']
+    """
+    words = " ".join([kinds] if isinstance(kinds, str) else kinds).lower().replace(",", " ").split()
+    singular = {f"{kind}{ending}": kind for kind in KINDS for ending in ("s", "es")}
+    return list(KINDS) if "all" in words else [singular.get(word, word) for word in words]
 
 
 def ranked_rows(graph: ProvenanceGraph, kinds: Collection[str] = ()) -> np.ndarray:
@@ -148,6 +161,8 @@ def _score_with(
         normal = _normal_views(baseline, views).joined
         columns = view.columns.union(normal.columns)
         view, usual = view.reindex(columns=columns), normal.reindex(columns=columns)
+    if not view.shape[1]:
+        raise InputError("no process has an event or a name, so this method has nothing to score")
     scores = detector.fit(usual).anomaly_score(view)
     if isinstance(data, ProvenanceGraph) and len(rows := ranked_rows(data, kinds)) > len(scores):
         survey, settings, lowest = Survey(data), Settings(), scores.min()
