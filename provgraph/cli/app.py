@@ -10,12 +10,14 @@ import typer
 
 import provgraph
 from provgraph.cli import commands
+from provgraph.cli.lists import ListCommand
 from provgraph.errors import ProvgraphError
 from provgraph.output import printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for module in pkgutil.iter_modules(commands.__path__):
-    app.command(module.name)(import_module(f"{commands.__name__}.{module.name}").command)
+    function = import_module(f"{commands.__name__}.{module.name}").command
+    app.command(module.name, cls=ListCommand)(function)
 
 
 def _show_version(asked: bool) -> None:

@@ -5,6 +5,9 @@ from typing import Annotated
 
 import typer
 
+# An option with this metavar takes all the words up to the next option; see cli/lists.py.
+FILES = "FILE..."
+
 Inputs = Annotated[
     list[Path], typer.Argument(help="Log files, folders or archives; a store; or view tables.")
 ]
@@ -15,3 +18,9 @@ SkipInvalid = Annotated[
     bool, typer.Option("--skip-invalid", help="Keep what is readable and count the rest.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
+Baseline = Annotated[
+    list[Path] | None,
+    typer.Option(
+        metavar=FILES, help="A period known to be normal: logs, a store, views, or a saved model."
+    ),
+]

@@ -14,10 +14,10 @@ from provgraph.explain.evidence import describe, find_row, gather_evidence
 from provgraph.graph.provenance import ProvenanceGraph
 from provgraph.labels import ATTACK, BENIGN, read_labels
 from provgraph.output import printable, protect_inputs
-from provgraph.workflows.detect import ranking_table
+from provgraph.workflows.detect import ranking_table, read_baseline
 from provgraph.workflows.inputs import Data, read_inputs
 from provgraph.workflows.results import STATE_FILES, prepare_folder, run_record, write_results
-from provgraph.workflows.scoring import score
+from provgraph.workflows.scoring import check_options, score
 from provgraph.workflows.verdicts import VerdictLog, read_verdicts
 
 # Evidence takes a scan of the events, so that of the likely next questions is gathered with it.
@@ -46,6 +46,7 @@ def hunt(
     verdicts: Sequence[Path] = (),
     questions: int | None = None,
     method: str = "default",
+    baseline: Sequence[Path] = (),
     strategy: str = "feedback",
     random_state: int = 0,
     device: str = "auto",
@@ -61,22 +62,25 @@ def hunt(
         Files of verdicts already reached, such as a report's; they are taken before any question.
     questions
         Stop once the hunt has asked this many in all, earlier sittings included.
-    method
-        The detector whose ranking the hunt starts from.
+    method, baseline
+        The detector whose ranking the hunt starts from, and its normal period, as in `detect`.
     """
     started = time.perf_counter()
     check_strategy(strategy)
+    check_options(method, labels=False, baseline=bool(baseline), kinds=())
     label_files = () if callable(answers) else answers
-    prepare_folder(out, [*inputs, *label_files, *verdicts])
-    protect_inputs([out / name for name in STATE_FILES], [*inputs, *label_files])
+    sources = [*inputs, *baseline, *label_files]
+    prepare_folder(out, [*sources, *verdicts])
+    protect_inputs([out / name for name in STATE_FILES], sources)
     labels = read_labels(label_files)
     log = VerdictLog(out)
     earlier = log.read()
     given = {path: read_verdicts(path) for path in verdicts}
     new = _new_verdicts(earlier, given)
 
+    normal = read_baseline(baseline, skip_invalid=skip_invalid) if baseline else None
     data = read_inputs(inputs, skip_invalid=skip_invalid)
-    scoring = score(data, method=method, random_state=random_state, device=device)
+    scoring = score(data, method=method, baseline=normal, random_state=random_state, device=device)
     state = Hunt(data, scoring.scores, strategy=strategy, random_state=random_state, device=device)
     if label_files and not (labels.lookup(state.ids) != "").any():
         raise _no_match(label_files[0], state)
@@ -105,9 +109,8 @@ def hunt(
     ranking = ranking_table(data, state.scores(), scoring.reasons)
     ranking.insert(4, "verdict", settled[state.ids.get_indexer(ranking["id"])])
     settings = {"method": method, "strategy": strategy, "seed": random_state, "device": device}
-    run = run_record(
-        data, [*inputs, *label_files, *verdicts], out, {**settings, "skip_invalid": skip_invalid}
-    )
+    settings |= {"baseline": list(map(str, baseline)), "skip_invalid": skip_invalid}
+    run = run_record(data, [*sources, *verdicts], out, settings)
     run["hunt"] = {
         "questions": asked,
         "imported": len(new),

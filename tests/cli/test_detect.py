@@ -26,6 +26,8 @@ def data(tmp_path_factory):
     pg.write_views(pg.process_views(pg.read_trace(folder / "store")), folder / "views")
     pg.save_model(AVF().fit([[0], [1]]), folder / "avf")
     (folder / "strangers.csv").write_text("uuid,label\nnobody,attack\n")
+    (folder / "blank.csv").write_text("time,process,type,object\n")
+    (folder / "quiet.csv").write_text("time,process,type,object\n1700000000,1,read,/etc/motd\n")
     return folder
 
 
@@ -138,6 +140,38 @@ def test_the_model_of_a_run_with_a_baseline_is_free_of_the_suspect_log(detect, t
     assert detect("store", "--baseline", tmp_path / "model").equals(first)
 
 
+@pytest.mark.parametrize("method", ["default", "avf"])
+def test_views_with_an_empty_file_serve_as_their_log(detect, cli, tmp_path, method):
+    cli("views", "quiet.csv", "--out", tmp_path / "quiet")
+
+    from_views = detect("views", "--method", method, "--baseline", tmp_path / "quiet")
+
+    assert from_views.equals(detect("views", "--method", method, "--baseline", "quiet.csv"))
+    assert len(detect(tmp_path / "quiet", "--method", method)) == 1
+
+
+def test_rank_takes_what_the_command_takes(detect):
+    def same(frame, table):
+        return frame["id"].tolist() == table["id"].tolist()
+
+    ranked = pg.rank("store", labels="labels.csv", baseline="clean", kinds="all")
+    assert same(ranked, detect("store", "--labels=labels.csv", "--baseline=clean", "--kinds=all"))
+    assert same(pg.rank(pg.process_view(pg.read_trace("store"))), detect("views"))
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "log --baseline clean quiet.csv",
+        "--seed 0 log --baseline=clean quiet.csv --skip-invalid",
+        "--baseline clean --baseline quiet.csv log",
+    ],
+)
+def test_all_files_after_baseline_are_the_baseline(detect, tmp_path, arguments):
+    assert len(detect(*arguments.split())) == len(pg.read_labels("labels.csv").verdicts)
+    assert json.loads((tmp_path / "out/run.json").read_text())["baseline"] == ["clean", "quiet.csv"]
+
+
 def test_labels_without_a_method_steer_the_default(detect, tmp_path):
     first, last = detect("store")["id"].iloc[[0, -1]]
     (tmp_path / "known.csv").write_text(f"uuid,label\n{first},benign\n{last},attack\n")
@@ -153,6 +187,8 @@ def test_labels_without_a_method_steer_the_default(detect, tmp_path):
     [
         ("absent", "absent"),
         ("store --method magic", "unknown method 'magic'"),
+        ("store --method ganomaly", "use provgraph fit"),
+        ("store --baseline blank.csv", "the baseline holds no process"),
         ("store --device abacus", "abacus"),
         ("store --kinds planet", "unknown kind 'planet'"),
         ("views --kinds file", "only processes"),

@@ -137,3 +137,14 @@ def test_a_hunt_on_a_log_starts_from_the_default_ranking_and_shows_evidence(hunt
     assert "\nparents " in shown
     assert json.loads((tmp_path / "out/run.json").read_text())["hunt"]["questions"] == 2
     assert (tmp_path / "out/report.html").exists()
+
+
+def test_a_hunt_with_a_baseline_starts_from_the_ranking_against_it(hunt, cli, tmp_path):
+    (tmp_path / "old").mkdir()
+    header = TABLE.partition("\n")[0]
+    rows = "".join(f"q{n},1,0,0,1,1\nr{n},0,1,1,1,0\n" for n in range(50))
+    (tmp_path / "old/ProcessEvent.csv").write_text(f"{header}\n{rows}")
+    cli("detect", "ProcessEvent.csv", "--baseline", "old", "--out", "static")
+    hunt("--baseline", "old", typed="s\n")
+    hunt(typed="s\n", out="plain")
+    assert verdicts()[0][0] == pd.read_csv("static/ranking.csv")["id"][0] != verdicts("plain")[0][0]

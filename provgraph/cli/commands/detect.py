@@ -13,10 +13,7 @@ def command(
     method: Annotated[
         str, typer.Option(help=f"default, causal, {', '.join(VIEW_DETECTORS)}.")
     ] = "default",
-    baseline: Annotated[
-        list[Path] | None,
-        typer.Option(help="A period known to be normal: logs, a store, views, or a saved model."),
-    ] = None,
+    baseline: options.Baseline = None,
     save_model: Annotated[
         Path | None,
         typer.Option(help="Write a model for --baseline: of the baseline, or else of the inputs."),
@@ -27,18 +24,18 @@ def command(
     ] = None,
     labels: Annotated[
         list[Path] | None,
-        typer.Option(help="Known verdicts (uuid,label), for the default or the causal method."),
+        typer.Option(
+            metavar=options.FILES,
+            help="Known verdicts (uuid,label), for the default or the causal method.",
+        ),
     ] = None,
     seed: options.Seed = 0,
     device: options.Device = "auto",
     skip_invalid: options.SkipInvalid = False,
 ) -> None:
     """Rank every process by how suspicious it is, and write a report."""
-    from provgraph.graph.schema import KINDS
     from provgraph.workflows.detect import detect
 
-    words = " ".join(kinds or ()).lower().replace(",", " ").split()
-    singular = {f"{kind}{ending}": kind for kind in KINDS for ending in ("s", "es")}
     ranking, run = detect(
         inputs,
         out,
@@ -46,7 +43,7 @@ def command(
         labels=labels or (),
         baseline=baseline or (),
         save_model=save_model,
-        kinds=KINDS if "all" in words else [singular.get(word, word) for word in words],
+        kinds=kinds or (),
         random_state=seed,
         device=device,
         skip_invalid=skip_invalid,
@@ -54,7 +51,7 @@ def command(
     if "log" in run:
         display.warn_of_losses(run["log"])
     display.show_top(ranking)
-    what = "nodes" if words else "processes"
+    what = "nodes" if run["kinds"] else "processes"
     print(f"\nRanked {len(ranking):,} {what}. The results are in {out}; start with report.html")
     if save_model is not None:
         print(f"Saved the normal period as {save_model}, for use with --baseline")

@@ -6,19 +6,13 @@ from typing import Annotated, Any
 
 import typer
 
-from provgraph.cli.options import AsJson
+from provgraph.cli.options import FILES, AsJson
 from provgraph.output import printable
 
 
 def command(
     ranking: Annotated[Path, typer.Argument(help="A table with a column of ids and of scores.")],
-    labels: Annotated[
-        list[Path], typer.Option(metavar="FILE...", help="Label files, one per attack.")
-    ],
-    # An option takes one value, so in `--labels a.csv b.csv` the second arrives here.
-    more_labels: Annotated[
-        list[Path] | None, typer.Argument(hidden=True, metavar="--labels FILE...")
-    ] = None,
+    labels: Annotated[list[Path], typer.Option(metavar=FILES, help="Label files, one per attack.")],
     low_is_suspicious: Annotated[
         bool, typer.Option("--low-is-suspicious", help="Read the lowest score as the worst.")
     ] = False,
@@ -44,7 +38,7 @@ def command(
 
     result = evaluate(
         ranking,
-        [*labels, *(more_labels or [])],
+        labels,
         low_is_suspicious=low_is_suspicious,
         top=top or TOP,
         budget=budget,

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -17,9 +16,7 @@ def command(
     inputs: options.Inputs,
     node: Annotated[str, typer.Option(metavar="ID", help="The id of a process, file or socket.")],
     method: Annotated[str, typer.Option(help="The method that ranks, as in detect.")] = "default",
-    baseline: Annotated[
-        list[Path] | None, typer.Option(help="A normal period, as in detect.")
-    ] = None,
+    baseline: options.Baseline = None,
     depth: Annotated[int, typer.Option(min=1, help="Most hops of each trace.")] = 4,
     max_nodes: Annotated[int, typer.Option(min=1, help="Most nodes of each trace.")] = 30,
     seed: options.Seed = 0,

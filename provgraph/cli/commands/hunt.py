@@ -18,11 +18,17 @@ def command(
     out: options.OutFolder,
     verdicts: Annotated[
         list[Path] | None,
-        typer.Option(help="An id,label file of verdicts to take first, such as a report's."),
+        typer.Option(
+            metavar=options.FILES,
+            help="An id,label file of verdicts to take first, such as a report's.",
+        ),
     ] = None,
     answers: Annotated[
         list[Path] | None,
-        typer.Option(help="A label file that answers in your place; unlisted ids are benign."),
+        typer.Option(
+            metavar=options.FILES,
+            help="A label file that answers in your place; unlisted ids are benign.",
+        ),
     ] = None,
     questions: Annotated[
         int | None,
@@ -31,6 +37,7 @@ def command(
     method: Annotated[
         str, typer.Option(help="The detector to start from, as in detect.")
     ] = "default",
+    baseline: options.Baseline = None,
     strategy: Annotated[str, typer.Option(help="feedback, static or aladaen.")] = "feedback",
     seed: options.Seed = 0,
     device: options.Device = "auto",
@@ -46,6 +53,7 @@ def command(
         verdicts=verdicts or (),
         questions=questions,
         method=method,
+        baseline=baseline or (),
         strategy=strategy,
         random_state=seed,
         device=device,
