@@ -18,14 +18,6 @@ CAPTURES = {
     "campaign_01": DATA / "sysmon/campaign_01.zip",
     "campaign_02": DATA / "sysmon/campaign_02.zip",
 }
-ADAPT_SYSTEMS = (
-    "pandex/5dir",
-    "pandex/cadets",
-    "pandex/clearscope",
-    "pandex/trace",
-    "bovia/cadets",
-    "bovia/clearscope",
-)
 
 
 class Case(NamedTuple):
@@ -59,14 +51,6 @@ def synthetic_case(attack: str | None, seed: int) -> Case:
     with tempfile.TemporaryDirectory() as folder:
         demo = write_demo(folder, seed=seed, attack=attack)
         return Case.of(pg.read_trace(demo.log), demo.labels)
-
-
-def read_system(name: str) -> tuple[pg.Views, np.ndarray]:
-    """Return the views of one ADAPT system, and which rows are attacks."""
-    folder = DATA / "adapt" / name
-    views = pg.read_views(folder)
-    labels = list(folder.glob("*_merged.csv")) or list(folder.glob("*_bovia_*.csv"))
-    return views, pg.read_labels(labels).truth(views.ids)[0]
 
 
 def spread(values: Iterable[float]) -> str:

@@ -8,8 +8,8 @@ from itertools import combinations, product
 
 import numpy as np
 
-from benchmarks.detection_data import ADAPT_SYSTEMS, read_system
 from benchmarks.measure import print_table
+from benchmarks.views_data import SYSTEMS, labels_of, views_of
 from provgraph.detect.fusion import surprise
 from provgraph.features.distinct import distinct_rows
 from provgraph.metrics import ndcg
@@ -62,7 +62,9 @@ def main() -> None:
     parser.add_argument("--adaen", action="store_true", help="also add ADAEN to the default")
     others = {"avf": "AVF"} | ({"adaen": "ADAEN"} if parser.parse_args().adaen else {})
     rows, tried = {}, []
-    for views, truth in map(read_system, ADAPT_SYSTEMS):
+    for system in SYSTEMS:
+        views = views_of(system)
+        truth = labels_of(system).truth(views.ids)[0]
         default = score(views).scores
         rows.setdefault("The default", []).append(ndcg(truth, default))
         for method, name in others.items():
@@ -77,7 +79,7 @@ def main() -> None:
     cells = (
         [name, *(f"{x:.2f}" for x in row), f"{np.mean(row):.3f}"] for name, row in rows.items()
     )
-    print_table(["nDCG", *ADAPT_SYSTEMS, "Mean"], cells)
+    print_table(["nDCG", *SYSTEMS, "Mean"], cells)
 
 
 if __name__ == "__main__":
