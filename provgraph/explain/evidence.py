@@ -52,13 +52,6 @@ def gather_evidence(
     return [_from_graph(activity, facts, row, why[row], steps[row]) for row in rows]
 
 
-def evidence_lines(
-    data: ProvenanceGraph | Views, node: str, reasons: pd.DataFrame | None = None
-) -> list[str]:
-    """Return the evidence on the node with some id, as lines that are safe for a terminal."""
-    return describe(gather_evidence(data, [find_row(data, node)], reasons)[0])
-
-
 def describe(evidence: Evidence) -> list[str]:
     """Return evidence as lines that are safe for a terminal."""
     fields = {

@@ -2,8 +2,12 @@ import pytest
 
 from provgraph import View, Views
 from provgraph.errors import InputError
-from provgraph.explain import evidence_lines
+from provgraph.explain.evidence import describe, find_row, gather_evidence
 from tests.explain.scene import Scene, id_of, reasons_of
+
+
+def evidence_lines(data, node, reasons=None):
+    return describe(gather_evidence(data, [find_row(data, node)], reasons)[0])
 
 
 @pytest.mark.parametrize("stored", [False, True])
