@@ -149,11 +149,14 @@ def _scan_scalar(
         position, length = _scan_string(buffer, start)
     else:
         word = word_at(buffer, position)
-        if word & np.uint64(0xFFFFFFFF) in (_NULL_WORD, _TRUE_WORD):
+        if word & np.uint64(0xFFFFFFFF) == _NULL_WORD:
             return RECORD, position + 4
-        if word & np.uint64(0xFFFFFFFFFF) == _FALSE_WORD:
-            return RECORD, position + 5
-        position, length = _scan_number(buffer, start)
+        if word & np.uint64(0xFFFFFFFF) == _TRUE_WORD:
+            position, length = position + 4, 4
+        elif word & np.uint64(0xFFFFFFFFFF) == _FALSE_WORD:
+            position, length = position + 5, 5
+        else:
+            position, length = _scan_number(buffer, start)
     if length < 0:
         return BAD_SYNTAX, position
     if node == NULL:

@@ -77,6 +77,8 @@ def flat(number, data, channel=CHANNEL, host="WS1"):
 
 def evtx_dump(number, data, channel=CHANNEL):
     system = {"EventID": {"#attributes": {"Qualifiers": 0}, "#text": number}, "Channel": channel}
+    if "Initiated" in data:
+        data = {**data, "Initiated": data["Initiated"] == "true"}
     return json.dumps({"Event": {"System": {**system, "Computer": "WS1"}, "EventData": data}})
 
 
@@ -99,6 +101,10 @@ def winlogbeat_ecs(number, data, channel=CHANNEL):
     return json.dumps({"@timestamp": "2023-08-16T06:53:48.446+02:00", **record})
 
 
+def elasticsearch(*event):
+    return f'{{"_index": "logs", "_source": {winlogbeat_ecs(*event)}}}'
+
+
 def xml(number, data, channel=CHANNEL):
     items = "".join(f"\n<Data Name='{name}'>{escape(value)}</Data>" for name, value in data.items())
     return (
@@ -118,7 +124,8 @@ def write(path, lines):
 
 
 @pytest.mark.parametrize(
-    "spell", [flat, evtx_dump, winlogbeat, winlogbeat_ecs, xml, xml_with_declarations]
+    "spell",
+    [flat, evtx_dump, winlogbeat, winlogbeat_ecs, elasticsearch, xml, xml_with_declarations],
 )
 def test_every_form_tells_the_same_story(tmp_path, spell):
     lines = [spell(1, {"SubjectUserName": "x"}, "Security")]

@@ -63,4 +63,5 @@ def sysmon_fields() -> Fields:
         "destination_address": _data(TEXT, "DestinationIp", "destination.ip"),
         "destination_port": _data(TEXT, "DestinationPort", "destination.port"),
     }
-    return Fields(columns, wrappers=("#attributes", "#text"))
+    # Elasticsearch exports each document within `_source`.
+    return Fields(columns, wrappers=("#attributes", "#text", "_source"))
