@@ -38,8 +38,8 @@ COLUMNS = {
     "uuid": _datum(RAW_ID, "uuid"),
     "type": _datum(TEXT, "type"),
     "subject": _datum(ID, "subject", "parentSubject"),
-    "object": _datum(ID, "predicateObject", "localPrincipal"),
-    "object2": _datum(ID, "predicateObject2"),
+    "object": _datum(ID, "predicateObject", "localPrincipal", "uuid1"),
+    "object2": _datum(ID, "predicateObject2", "uuid2"),
     "path": _datum(
         TEXT,
         "predicateObjectPath",

@@ -104,7 +104,7 @@ def _entities(pool: Pool, column: Selection, kinds: np.ndarray) -> np.ndarray:
 
     local = _endpoint(pool, only(is_socket, column("path2")), column("thread"))
     remote = _endpoint(pool, only(is_socket, column("address")), column("port"))
-    return batch.entities(
+    declared = batch.entities(
         column("record"),
         id=ids,
         kind=kinds,
@@ -122,6 +122,23 @@ def _entities(pool: Pool, column: Selection, kinds: np.ndarray) -> np.ndarray:
         remote_address=remote[0],
         remote_port=remote[1],
     )
+    is_cadets = pool.lookup(column("producer"), lambda name: "CADETS" in name, False, bool)
+    ends = np.stack([column("object"), column("object2")], axis=1)
+    return _with_ends_folded(declared, ends, is_cadets & (ends != NULL).all(axis=1))
+
+
+def _with_ends_folded(declared: np.ndarray, ends: np.ndarray, is_pipe: np.ndarray) -> np.ndarray:
+    """From CDM19, CADETS writes to one end of a pipe and reads from the other; join the two."""
+    if not is_pipe.any():
+        return declared
+    folds = np.repeat(declared[is_pipe], 2)
+    folds["parent"], folds["fold"] = folds["id"], batch.FOLD_ALWAYS
+    folds["id"] = ends[is_pipe].ravel()
+    # An end that had become a node could only be removed by rewriting every event.
+    rows = np.concatenate(
+        [declared[~np.isin(declared["id"], folds["id"])], folds], dtype=batch.ENTITY
+    )
+    return rows[np.argsort(rows["record"], kind="stable")]
 
 
 def _events(pool: Pool, column: Selection) -> Events:

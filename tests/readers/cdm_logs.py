@@ -25,6 +25,7 @@ _RECORDS = {
     },
     "FileObject": {"baseObject": ["null", "AbstractObject"], "type": _TEXT},
     "SrcSinkObject": {"type": _TEXT},
+    "IpcObject": {"uuid1": _ID, "uuid2": _ID},
     "RegistryKeyObject": {"key": "string"},
     "NetFlowObject": {
         "localAddress": _TEXT,
@@ -85,7 +86,7 @@ def node_id(name):
 
 
 def entity(record_type, name, **fields):
-    for field in {"parentSubject", "localPrincipal"} & fields.keys():
+    for field in {"parentSubject", "localPrincipal", "uuid1", "uuid2"} & fields.keys():
         fields[field] = key(fields[field])
     return record_type, {"uuid": key(name), **fields}
 

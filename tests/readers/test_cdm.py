@@ -133,6 +133,19 @@ def test_second_objects_complete_addresses_and_give_edges(read):
     ]  # fmt: skip
 
 
+@pytest.mark.parametrize("used_early", [False, True])
+def test_what_is_written_to_one_end_of_a_pipe_reaches_the_other(read, used_early):
+    ends = [entity("SrcSinkObject", end, type="SRCSINK_IPC") for end in ("in", "out")]
+    pipe, write = entity("IpcObject", "pipe", uuid1="in", uuid2="out"), event("WRITE", "cat", "in")
+
+    graph = read(
+        *ends, *((write, pipe) if used_early else (pipe, write)), event("READ", "sh", "out")
+    )
+
+    assert flows(graph, "cat pipe sh") == [("cat", "pipe"), ("pipe", "sh")]
+    assert (graph.n_nodes, graph.ledger.folded, node(graph, "pipe")["kind"]) == (3, 2, "pipe")
+
+
 def test_trace_executes_into_a_new_subject_and_units_fold(read):
     graph = read(
         process("old", cid=5, properties={"name": "bash"}),
@@ -318,6 +331,15 @@ def test_avro_and_json_of_one_capture_give_one_graph(real_data, name):
     pd.testing.assert_frame_equal(*(g.events.drop(columns="source") for g in (binary, text)))
     with pytest.raises(pg.InputError, match="hold the same events"):
         pg.read_trace(paths)
+
+
+@pytest.mark.parametrize("version", [15, 17, 18, 19, 20])
+def test_real_pipes_join_writers_to_readers(real_data, version):
+    graph = pg.read_trace(real_data(f"cdm/cadets/cdm{version}/BasicOps.cdm.bin"))
+
+    used = graph.event_frame(["type", "object"]).groupby("type")["object"].unique()
+
+    assert set(used["EVENT_WRITE"]) & set(used["EVENT_READ"]) & set(graph.rows_of_kind("pipe"))
 
 
 def test_official_e3_lines_dangle_into_placeholders(real_data):
