@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from provgraph.graph import arrow, linking
-from provgraph.graph.batch import ENTITY_CODES, EVENT_CODES, Batch, Events
+from provgraph.graph.batch import ENTITY_CODES, EVENT_CODES, LABEL, Batch, Events
 from provgraph.graph.ledger import Ledger
 from provgraph.graph.nodes import node_table, surviving_rows
 from provgraph.graph.pool import NULL, Pool, with_room
@@ -24,6 +24,8 @@ class GraphBuilder:
         # Added first, so that an event's type code is also its pool code.
         self._pool.add_all(EVENT_TYPES)
         self._names = Pool()
+        # By host and user id, since each host numbers its own users.
+        self._user_names: dict[tuple[int, int], int] = {}
         self._nodes = np.empty(0, linking.NODE)
         self._meanings = np.empty(0, linking.MEANING)
         self._counts = np.zeros(3, np.int64)
@@ -35,6 +37,10 @@ class GraphBuilder:
         translate = self._pool.translator(batch.pool)
         for name in ENTITY_CODES:
             batch.entities[name] = translate(batch.entities[name])
+        labels = batch.entities[batch.entities["kind"] == LABEL]
+        for host, user, name in labels[["host", "user", "name"]].tolist():
+            if NULL not in (user, name):
+                self._user_names[host, user] = name
         events = batch.events._replace(
             **{name: translate(getattr(batch.events, name)) for name in EVENT_CODES}
         )
@@ -56,7 +62,15 @@ class GraphBuilder:
         nodes = self._nodes[:n_nodes]
         kept, new_rows = surviving_rows(nodes["merged_into"])
         ledger.placeholders = int(np.count_nonzero(nodes["origin"][kept] == linking.PLACEHOLDER))
-        table = node_table(nodes, kept, new_rows, self._meanings, self._pool, self._names)
+        table = node_table(
+            nodes,
+            kept,
+            new_rows,
+            self._meanings["label"],
+            self._user_names,
+            self._pool,
+            self._names,
+        )
         return table, None if kept.all() else new_rows[:-1]
 
     def _state_with_room(self, batch: Batch) -> linking.State:

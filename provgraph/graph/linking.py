@@ -17,9 +17,9 @@ NODE = np.dtype(
 )
 PLACEHOLDER, IMPLIED, DECLARED = 0, 1, 2
 
-# What each pool code stands for: an id's node, a path's latest file, a host's name, a
-# principal's user id, a user id's name.
-MEANING = np.dtype([(name, np.int32) for name in ("node", "file", "label", "user_name")])
+# What each pool code stands for: an id's node, a path's latest file, a host's name or a
+# principal's user id.
+MEANING = np.dtype([(name, np.int32) for name in ("node", "file", "label")])
 
 N_NODES, N_FOLDED, N_REDECLARED = range(3)
 MAX_NAME_BYTES = 255
@@ -145,8 +145,6 @@ def _declare(state: State, entity: Any, origin: int) -> None:
     meaning = state.meanings[entity.id]
     if entity.kind == LABEL:
         meaning.label = _first(entity.user, entity.name)
-        if entity.user != NULL and entity.name != NULL:
-            state.meanings[entity.user].user_name = entity.name
         return
 
     parent = NULL

@@ -24,7 +24,8 @@ def node_table(
     nodes: np.ndarray,
     kept: np.ndarray,
     new_rows: np.ndarray,
-    meanings: np.ndarray,
+    labels: np.ndarray,
+    user_names: dict[tuple[int, int], int],
     pool: Pool,
     names: Pool,
 ) -> pa.Table:
@@ -34,16 +35,18 @@ def node_table(
     rows = np.arange(len(nodes), dtype=np.int32)
     parent = _without_cycles(new_rows[nodes["parent"]])
 
-    def meaning(codes: np.ndarray, what: str, fallback: np.ndarray | int) -> np.ndarray:
-        found = np.where(codes == NULL, NULL, meanings[what][codes] if len(meanings) else NULL)
+    def label(codes: np.ndarray, fallback: np.ndarray | int) -> np.ndarray:
+        found = np.where(codes == NULL, NULL, labels[codes] if len(labels) else NULL)
         return np.where(found == NULL, fallback, found).astype(np.int32)
 
     def text(codes: np.ndarray) -> pa.Array:
         return arrow.texts(pool, codes).dictionary_decode()
 
-    host = meaning(nodes["host"], "label", nodes["host"])
-    late_user = meaning(nodes["principal"], "label", NULL)
-    user = np.where(nodes["user"] == NULL, late_user, nodes["user"])
+    host = label(nodes["host"], nodes["host"])
+    user = np.where(nodes["user"] == NULL, label(nodes["principal"], NULL), nodes["user"])
+    has_user, user_name = user != NULL, np.full(len(nodes), NULL, np.int32)
+    accounts = zip(nodes["host"][has_user].tolist(), user[has_user].tolist(), strict=True)
+    user_name[has_user] = [user_names.get(account, NULL) for account in accounts]
     columns = {
         "node": arrow.column(rows, pa.int32()),
         "id": id_text(_ids(nodes, pool)),
@@ -51,7 +54,7 @@ def node_table(
         "host": text(host),
         "names": _name_lists(pool, names, kept, new_rows),
         "user": text(user),
-        "user_name": text(meaning(user, "user_name", NULL)),
+        "user_name": text(user_name),
         "parent": arrow.numbers(parent, pa.int32()),
         "start": arrow.numbers(nodes["start"], TIME),
         "placeholder": arrow.column(nodes["origin"] == PLACEHOLDER, pa.bool_()),

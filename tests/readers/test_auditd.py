@@ -326,3 +326,14 @@ def test_real_logs_keep_every_system_call(real_data):
     assert editing.ledger.inputs[0].events == 525
     written = editing.events.query("type == 'EVENT_WRITE'")["path"]
     assert "/vagrant/unit_test/test.txt" in set(written)
+
+
+def test_one_user_id_has_its_own_name_on_each_host(tmp_path):
+    calls = [
+        Kernel(prefix=f"node={host} ", enriched=host != "c").call("close", 5) for host in "abc"
+    ]
+    calls[1] = [calls[1][0].replace("staff", "guest")]
+
+    found = processes(pg.read_trace(write(tmp_path / "audit.log", *calls))).query("pid == 5")
+
+    assert found["user_name"].fillna("").tolist() == ["staff", "guest", ""]

@@ -48,7 +48,7 @@ class Translator:
         self.events: list[EventRow] = []
         self._forks = forks
         self._processes: dict[tuple[str, int], Process] = {}
-        self._user_names: set[bytes] = set()
+        self._named_users: set[tuple[str, bytes]] = set()
 
     def reboot(self, host: str) -> None:
         """Forget a host's processes, whose pids now mean others."""
@@ -94,10 +94,10 @@ class Translator:
             parent = self._parent(call) if process.ppid is None else None
             self._declare(call, process, parent, command_line=call.command_line())
         process.exe, process.ppid, process.last_seen = call.exe, call.ppid, call.time
-        if call.user_name is not None and call.user not in self._user_names:
-            self._user_names.add(call.user)
+        if call.user_name is not None and (call.host, call.user) not in self._named_users:
+            self._named_users.add((call.host, call.user))
             label = {"id": b"uid " + call.user, "user": call.user, "name": call.user_name}
-            self.entities.append({"record": call.line, "kind": LABEL, **label})
+            self.entities.append({"record": call.line, "kind": LABEL, "host": call.host, **label})
         return process
 
     def _parent(self, call: Call) -> Process | None:
