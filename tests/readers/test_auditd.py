@@ -214,6 +214,68 @@ def test_pipes_and_unix_sockets_join_their_two_sides(tmp_path):
     assert events["path"][5] == "/run/log"
 
 
+def test_a_socket_is_not_the_file_that_last_had_its_number(tmp_path):
+    kernel = Kernel()
+    uses = [
+        ("bind", [inet("0.0.0.0", 80)]),
+        ("accept", []),
+        ("sendto", [inet("192.0.2.7", 53)]),
+        ("recvmsg", []),
+    ]
+    calls = []
+    for name, more in uses:
+        calls.append(kernel.call("open", 10, result=3, more=[path("/etc/passwd")]))
+        calls.append(kernel.call(name, 10, 3, result=4, more=more))
+
+    graph = pg.read_trace(write(tmp_path / "audit.log", *calls))
+
+    objects = graph.nodes.set_index("id").loc[graph.events["object"]]
+    assert objects["kind"].tolist() == ["file", "socket"] * 4
+    assert objects["name"].dropna().unique().tolist() == [
+        "/etc/passwd",
+        "0.0.0.0:80",
+        "192.0.2.7:53",
+    ]
+
+
+def test_threads_that_were_waiting_at_exit_are_no_new_process(tmp_path):
+    kernel = Kernel()
+    waiting = [kernel.call("accept", 10, 3, result=-512) for _ in range(2)]
+
+    log = write(tmp_path / "audit.log", kernel.call("exit_group", 10), *waiting)
+
+    assert processes(pg.read_trace(log))["pid"].tolist() == [1, 10]
+
+
+def test_a_program_run_through_proc_or_from_memory_is_named_by_exe(tmp_path):
+    kernel = Kernel()
+    calls = [
+        kernel.call("execve", 10, exe="/usr/bin/runc", more=[path("/proc/self/exe")]),
+        kernel.call("memfd_create", 11, result=3),
+        kernel.call("execve", 11, exe="/memfd:x", more=[path("/proc/self/fd/3")]),
+    ]
+
+    graph = pg.read_trace(write(tmp_path / "audit.log", *calls))
+
+    events = graph.events.query("type != 'EVENT_FORK'")
+    assert processes(graph)["name"].dropna().tolist() == ["runc", "memfd:x"]
+    assert events["path"].iloc[0] == "/usr/bin/runc"
+    assert events["object"].iloc[1] == events["object"].iloc[2]
+
+
+def test_the_reversed_records_of_ausearch_read_as_the_log(tmp_path):
+    def calls():
+        kernel = Kernel()
+        return [*download(kernel), split_arguments(kernel)]
+
+    shown = [["----", "time->Tue Nov 14 22:13:20 2023", *lines[::-1]] for lines in calls()]
+
+    graph, expected = (pg.read_trace(write(tmp_path / "audit.log", *c)) for c in (shown, calls()))
+
+    assert graph.node_table.equals(expected.node_table)
+    pd.testing.assert_frame_equal(*(g.events.drop(columns="record") for g in (graph, expected)))
+
+
 def test_a_rotated_set_reads_as_one_log_even_when_cut_within_a_call(tmp_path, monkeypatch):
     lines = [line for call in download(Kernel()) for line in call]
     whole = pg.read_trace(write(tmp_path / "whole/audit.log", lines))
@@ -239,7 +301,8 @@ def test_hosts_stay_apart(tmp_path, by_prefix):
         both = zip(*(download(Kernel(prefix=f"node={host} ")) for host in "ab"), strict=True)
         logs = [write(tmp_path / "audit.log", *itertools.chain(*both))]
     else:
-        logs = [write(tmp_path / host / "audit.log", *download(Kernel())) for host in "ab"]
+        kernels = {"a": Kernel(), "b": Kernel(AARCH64)}
+        logs = [write(tmp_path / host / "audit.log", *download(k)) for host, k in kernels.items()]
 
     hosts = pg.read_trace(logs).nodes["host"].str[0]
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from provgraph.graph.ids import derived_id
 from provgraph.graph.schema import Kind
-from provgraph.readers.auditd.records import Call, decoded
+from provgraph.readers.auditd.records import NO_PEER, Call, Peer, decoded
 
 AT_FDCWD = -100
 
@@ -40,6 +40,19 @@ class Process:
         if number >= 0 and number not in self.descriptors:
             self.descriptors[number] = new_object(call, kind, f"fd {number}")
         return self.descriptors.get(number)
+
+    def socket(self, call: Call, peer: Peer = NO_PEER) -> Object | None:
+        """Return the socket behind a call's first argument.
+
+        Unless close and socket are audited, the number may still stand for an earlier object.
+        """
+        number = call.argument(0)
+        known = self.descriptors.get(number)
+        if known and (known.kind == Kind.FILE or (known.path and peer != NO_PEER)):
+            del self.descriptors[number]
+        elif known and known.kind == Kind.UNKNOWN:
+            self.descriptors[number] = known._replace(kind=Kind.SOCKET)
+        return self.descriptor(call, number, Kind.SOCKET)
 
     def file(self, call: Call, name: bytes, directory: int = AT_FDCWD) -> Object:
         """Return the file at a path as the process gave it, perhaps relative to a descriptor."""

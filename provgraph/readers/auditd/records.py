@@ -162,6 +162,8 @@ class Grouper:
                 call.others.setdefault(record_type, []).append(line[header.end() :])
             elif self._fill(call, line, header.end()):
                 call.source, call.line = lines.source, number
+                for records in call.others.values():
+                    records.reverse()  # ausearch prints a call's records from last to first.
             else:
                 account.reject(f"{lines.source}: line {number}", "a SYSCALL record lacks fields")
 

@@ -20,6 +20,7 @@ from provgraph.readers.auditd.rows import EntityRow, EventRow
 from provgraph.readers.calls import CALL_TYPES
 
 _OTHER, _FORK, _EXECUTE = map(type_code, ("OTHER", "FORK", "EXECUTE"))
+_ON_ANY_DESCRIPTOR = (type_code("READ"), type_code("WRITE"))
 _NO_OBJECT = Object(b"", Kind.UNKNOWN)
 _INBOUND = INBOUND.tolist()
 _CLONE_THREAD = 0x10000
@@ -32,7 +33,7 @@ _DIRECTORY_ARGUMENTS = {
     **dict.fromkeys(("renameat", "renameat2", "linkat"), (0, 2)),
     **dict.fromkeys(("openat", "openat2", "execveat", "unlinkat", "mkdirat", "mknodat"), (0,)),
     **dict.fromkeys(("fchmodat", "fchownat", "futimesat", "utimensat"), (0,)),
-    "symlinkat": (1,),
+    "symlinkat": (1, 1),
 }
 _ON_DESCRIPTOR = ("fchmod", "fchown", "fsetxattr", "ftruncate", "finit_module", "lseek", "fchdir")
 _PID_ARGUMENTS = {"ptrace": 1} | dict.fromkeys(
@@ -93,7 +94,10 @@ class Translator:
         if process.exe is None:
             parent = self._parent(call) if process.ppid is None else None
             self._declare(call, process, parent, command_line=call.command_line())
-        process.exe, process.ppid, process.last_seen = call.exe, call.ppid, call.time
+        process.exe, process.ppid = call.exe, call.ppid
+        # A call is logged when it ends, with the time at which it began.
+        if call.time > process.last_seen:
+            process.last_seen = call.time
         if call.user_name is not None and (call.host, call.user) not in self._named_users:
             self._named_users.add((call.host, call.user))
             label = {"id": b"uid " + call.user, "user": call.user, "name": call.user_name}
@@ -186,8 +190,12 @@ class Translator:
             decoded(item.get(b"name")) for item in call.fields(b"PATH")[:1]
         ):
             files = [*filter(None, [process.descriptors.get(call.argument(0))]), *files]
-        if not files and (exe := decoded(call.exe)):
-            files = [process.file(call, exe)]
+        if exe := decoded(call.exe):
+            # A program run through /proc or from memory is known only by what the process became.
+            if not files or (files[0].path or b"").startswith((b"/proc/", b"/dev/fd/")):
+                files[:1] = [process.file(call, exe)]
+            elif files[0].path is None:
+                files[0] = files[0]._replace(path=exe)
         self._emit(call, process, kind, *files[:2], command_line=call.command_line())
 
     def _exit(self, call: Call, process: Process, kind: int) -> None:
@@ -220,26 +228,25 @@ class Translator:
         self._emit(call, process, kind, made)
 
     def _connect(self, call: Call, process: Process, kind: int) -> None:
-        number = call.argument(0)
-        if path := call.socket_path():
-            process.descriptors[number] = at_path(call.host, Kind.SOCKET, path)
-        elif call.name == "connect":
-            # Unless close is audited too, the descriptor may stand for an earlier connection.
-            process.descriptors[number] = new_object(call, Kind.SOCKET)
-        target = process.descriptor(call, number, Kind.SOCKET)
+        # Unless close is audited too, the descriptor may stand for an earlier file or connection.
+        path = call.socket_path()
+        target = at_path(call.host, Kind.SOCKET, path) if path else new_object(call, Kind.SOCKET)
+        process.descriptors[call.argument(0)] = target
         self._emit(call, process, kind, target, peer=call.peer())
 
     def _accept(self, call: Call, process: Process, kind: int) -> None:
-        listener = process.descriptor(call, call.argument(0), Kind.SOCKET)
+        listener = process.socket(call)
         is_unix = listener is not None and listener.path is not None
         made = listener if listener and is_unix else new_object(call, Kind.SOCKET)
         process.descriptors[call.result] = made
         self._emit(call, process, kind, listener, made, peer=call.peer())
 
     def _transfer(self, call: Call, process: Process, kind: int) -> None:
-        target, peer = process.descriptor(call, call.argument(0)), NO_PEER
-        if b"SOCKADDR" in call.others and target is not None:
-            target, peer = target._replace(kind=Kind.SOCKET), call.peer()
+        peer = call.peer() if b"SOCKADDR" in call.others else NO_PEER
+        if kind in _ON_ANY_DESCRIPTOR:
+            target = process.descriptor(call, call.argument(0))
+        else:
+            target = process.socket(call, peer)
         size = call.result if 0 <= call.result < 2**63 else NULL
         self._emit(call, process, kind, target, peer=peer, size=size)
 
