@@ -68,7 +68,7 @@ def read_logs(
                 raise InputError(f"{cause}. With --skip-invalid, the readable rest is kept.")
             entries[batch.source].add(batch)
             builder.add(batch)
-    _check_result(ledger)
+    _check_result(ledger, {source.name: source.head for source in sources})
 
     nodes, new_rows = builder.finish(ledger)
     if new_rows is None:
@@ -151,15 +151,16 @@ def _in_order(tasks: Iterator[Task]) -> Iterator[Batch]:
             yield running.popleft().result()
 
 
-def _check_result(ledger: Ledger) -> None:
+def _check_result(ledger: Ledger, heads: Mapping[str, bytes]) -> None:
     problems = [problem for entry in ledger.inputs for problem in entry.problems]
     if problems and ledger.records == sum(ledger.skipped.values()):
         raise InputError(f"{problems[0]}. No record was readable.")
     # DARPA ships each topic as Avro and as JSON, and an archive often lies beside its content.
-    seen: dict[tuple[int | None, ...], InputLedger] = {}
+    by_span: dict[tuple[int | None, ...], InputLedger] = {}
+    by_head: dict[bytes | str, InputLedger] = {}
     for entry in ledger.inputs:
-        twin = seen.setdefault((entry.events, entry.start, entry.end), entry)
-        # Every host's audit log has the same name, and no ids to tell whose it is.
-        is_copy = part_order(twin.name) == part_order(entry.name) and entry.format != "auditd"
-        if entry.start and twin is not entry and (is_copy or twin.format != entry.format):
+        twin = by_span.setdefault((entry.events, entry.start, entry.end), entry)
+        if twin.format == entry.format:
+            twin = by_head.setdefault(heads.get(entry.name, entry.name), entry)
+        if entry.start and twin is not entry:
             raise InputError(f"{twin.name} and {entry.name} hold the same events; give only one")

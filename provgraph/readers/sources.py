@@ -172,6 +172,16 @@ def part_order(name: str) -> tuple[list[str | int], list[int]]:
     return series, numbers
 
 
+def files_within(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Yield a folder's files. Unlike `rglob`, follow links and fail on what may not be listed."""
+    if (real := folder.resolve()) not in above:
+        for entry in sorted(folder.iterdir()):
+            if entry.is_dir():
+                yield from files_within(entry, (*above, real))
+            elif entry.is_file():
+                yield entry
+
+
 def _files(paths: Iterable[Path]) -> list[tuple[Path, bool]]:
     """Return each file once, and whether it was given by name."""
     found: dict[Path, tuple[Path, bool]] = {}
@@ -179,9 +189,8 @@ def _files(paths: Iterable[Path]) -> list[tuple[Path, bool]]:
         if path.is_file():
             found[path.resolve()] = path, True
         elif path.is_dir():
-            for file in path.rglob("*"):
-                if file.is_file():
-                    found.setdefault(file.resolve(), (file, False))
+            for file in files_within(path):
+                found.setdefault(file.resolve(), (file, False))
         else:
             cause = "not a regular file" if path.exists() else "no such file or folder"
             raise InputError(f"{path}: {cause}")

@@ -10,6 +10,7 @@ from provgraph.features.view_files import read_views, view_paths
 from provgraph.features.views import Views
 from provgraph.graph.provenance import ProvenanceGraph
 from provgraph.readers.event_table import is_event_table
+from provgraph.readers.sources import files_within
 from provgraph.readers.trace import read_trace
 from provgraph.tables import column_names, is_table
 
@@ -29,7 +30,7 @@ def read_inputs(paths: Sequence[Path], *, skip_invalid: bool = False) -> Data:
 
 def input_files(paths: Sequence[Path]) -> list[Path]:
     """Return the files given, and those within the folders given, in order of name."""
-    found = (path.rglob("*") if path.is_dir() else [path] for path in paths)
+    found = (files_within(path) if path.is_dir() else [path] for path in paths)
     return sorted({file for files in found for file in files if file.is_file()})
 
 

@@ -46,8 +46,9 @@ def test_parts_are_ordered_by_number_and_read_once(parts):
     assert offsets(pg.read_trace(sorted(parts, reverse=True), parts[0])) == list(range(50))
 
 
-def test_a_log_beside_its_compressed_copy_is_not_counted_twice(log):
-    log.with_name(f"{log.name}.gz").write_bytes(gzip.compress(log.read_bytes()))
+@pytest.mark.parametrize("name", ["events.log.gz", "events (1).log"])
+def test_a_log_beside_its_copy_is_not_counted_twice(log, name):
+    log.with_name(name).write_bytes(gzip.compress(log.read_bytes()))
     with pytest.raises(pg.InputError, match="hold the same events"):
         pg.read_trace(log.parent)
 
@@ -77,6 +78,13 @@ def test_parts_within_a_container(parts, container, tmp_path):
     assert graph.events["source"][10].startswith(f"{path}/t.bin.1")
     assert [name.removesuffix(".gz") for name in graph.ledger.ignored] == [f"{path}/README.txt"]
     assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_linked_folders_are_read_once(parts, tmp_path):
+    (tmp_path / "all").mkdir()
+    (tmp_path / "all/topic").symlink_to(parts[0].parent)
+    (tmp_path / "all/loop").symlink_to(tmp_path / "all")
+    assert offsets(pg.read_trace(tmp_path / "all")) == list(range(50))
 
 
 def test_how_a_log_is_cut_into_pieces_does_not_show(log, monkeypatch, tmp_path):
