@@ -13,7 +13,14 @@ from provgraph.graph.batch import Batch, Events
 from provgraph.graph.pool import NULL, Pool
 from provgraph.graph.schema import EVENT_TYPES, KINDS, Kind, type_code
 from provgraph.readers.calls import CALL_TYPES
-from provgraph.readers.keys import base_name, comparable_path, first_of, keyed_ids, whole_numbers
+from provgraph.readers.keys import (
+    base_name,
+    comparable_path,
+    first_of,
+    joined,
+    keyed_ids,
+    whole_numbers,
+)
 from provgraph.readers.usage import object_kinds
 from provgraph.tables import find_column, parse_numbers, parse_times, require_column
 
@@ -41,7 +48,7 @@ OPTIONAL = {
 _TYPES = CALL_TYPES | {name[6:].lower(): code for code, name in enumerate(EVENT_TYPES)}
 _TYPES |= {"exec": _TYPES["execute"], "create": _TYPES["create_object"], "delete": _TYPES["unlink"]}
 _UUID = re.compile(r"\{?[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}\}?", re.IGNORECASE)
-_ENDPOINT = re.compile(r"(?:\[(.+)\]|([^\s/\\]+)):(\d{1,5})")
+_ENDPOINT = re.compile(r"(?:\[(.+)\]|([^\s/\\:]+)):(\d{1,5})")
 
 
 def is_event_table(names: list[str]) -> bool:
@@ -67,13 +74,19 @@ def table_batch(table: pd.DataFrame, source: str, columns: Mapping[str, str]) ->
         return pd.Series(parse_numbers(cells[name], source)).fillna(NULL).to_numpy(np.int64)[order]
 
     host, process, call, target = map(text, ("host", "process", "type", "object"))
+    address, stated_kind = text("address"), text("object_kind")
+    # Many sensors leave the object to a column of paths or of addresses.
+    target = first_of(target, text("path"))
+    by_address = (target == NULL) & (address != NULL)
+    target = first_of(target, joined(pool, by_address, ":", address, text("port")))
+    stated_kind[by_address] = pool.add("socket")
     types = pool.lookup(call, _event_type, NULL, np.int8)
-    kind = _kinds(pool, source, text("object_kind"), np.maximum(types, 0), process, target)
+    kind = _kinds(pool, source, stated_kind, np.maximum(types, 0), process, target)
     is_process, is_socket = kind == Kind.PROCESS, kind == Kind.SOCKET
     path = np.where(is_process | pool.lookup(target, _is_uuid, False, bool), NULL, target)
     path = pool.rewrite(first_of(text("path"), path), comparable_path)
     endpoint = np.where(is_socket, target, NULL)
-    address = first_of(text("address"), pool.rewrite(endpoint, _address))
+    address = first_of(address, pool.rewrite(endpoint, _address))
     port = first_of(number("port"), pool.lookup(endpoint, _port, NULL, np.int64))
     subject = _ids(pool, host, Kind.PROCESS, process)
     parent = _ids(pool, host, Kind.PROCESS, text("parent"))
@@ -97,7 +110,8 @@ def table_batch(table: pd.DataFrame, source: str, columns: Mapping[str, str]) ->
         user=text("user"),
         pid=pid,
         path=np.where(address == NULL, path, NULL),
-        command_line=command_line,
+        # It is the acting process's, and on a fork the builder would take it for the child's.
+        command_line=np.where(is_process, NULL, command_line),
         address=address,
         port=port,
         size=number("size"),

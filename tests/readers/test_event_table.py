@@ -97,3 +97,20 @@ def test_optional_columns_describe_processes_and_objects():
     assert graph.events["size"].tolist() == [5, pd.NA]
     with pytest.raises(pg.InputError, match="object_kind 'key'"):
         pg.read_trace(frame.assign(object_kind="key"))
+
+
+def test_objects_in_their_own_columns_and_a_child_with_its_own_command_line():
+    table = """time,process,type,object,path,address,port,command_line
+1700000000,1,fork,2,,,,sshd -D
+1700000001,2,read,,/etc/shadow,,,cat
+1700000002,2,write,,,192.0.2.7,443,cat
+1700000003,2,connect,,,2001:db8::1,,cat
+1700000004,2,connect,2001:db8::2,,,,cat
+"""
+    graph = pg.read_trace(pd.read_csv(io.StringIO(table)))
+
+    objects = graph.nodes.set_index("id").loc[graph.events["object"]]
+    assert objects["kind"].tolist() == ["process", "file", "socket", "socket", "socket"]
+    assert objects["name"].tolist()[1:4] == ["/etc/shadow", "192.0.2.7:443", "2001:db8::1"]
+    assert objects["remote_port"].dropna().tolist() == [443]
+    assert objects["command_line"].iloc[0] == "cat"
