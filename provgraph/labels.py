@@ -22,7 +22,7 @@ _SPELLINGS = {
 _VERDICTS = {word: verdict for verdict, words in _SPELLINGS.items() for word in words}
 LABEL_NAMES = ("label", "verdict", "class", "attack", "is_attack", "malicious", "is_malicious")
 # ADAPT writes `AdmSubject::Node`; Orthrus and REAPr write `{'subject': 'None nginx'}`.
-_NODE_TYPE = re.compile(r"adm(\w+)(?:::node)?|\{\s*['\"](\w+)['\"]\s*:.*", re.DOTALL)
+_NODE_TYPE = re.compile(r"adm(\w+)::node|\{\s*['\"](\w+)['\"]\s*:.*", re.DOTALL)
 _UUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _BARE_UUID = r"^([0-9a-f]{8})([0-9a-f]{4})([0-9a-f]{4})([0-9a-f]{4})([0-9a-f]{12})$"
 

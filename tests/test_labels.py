@@ -63,6 +63,7 @@ def test_one_file_per_attack(read):
     ("content", "message"),
     [
         (f"id,label\n{A},attack\n{B},atack\n", "row 2: expected attack, .* found 'atack'"),
+        (f"id,label\n{A},admin\n", "found 'admin'"),
         (f"id,label\n{A},\n", "row 1: expected attack"),
         ("id,label\n,attack\n", "row 1 has no id"),
         (f"id,label\n{A},1\n{A},0\n", "both attack and benign"),
