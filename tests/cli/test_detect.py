@@ -217,6 +217,14 @@ def test_bad_input_gets_one_message_and_no_results(
     assert not (tmp_path / "out").exists()
 
 
+def test_a_view_method_says_so_when_no_process_has_an_attribute():
+    views = pg.Views({"PN": pg.View([[], []], ids=["a", "b"], columns=[])})
+
+    assert pg.rank(views)["score"].tolist() == [0, 0]
+    with pytest.raises(pg.InputError, match="nothing to score"):
+        pg.rank(views, method="avf")
+
+
 def test_results_never_replace_an_input(cli, data, tmp_path):
     (tmp_path / "ranking.csv").write_text("uuid,label\na,attack\n")
 
