@@ -1,7 +1,9 @@
+from .causal import CausalModel as CausalModel
 from .detect.baseline import Baseline as Baseline
 from .errors import InputError as InputError
 from .errors import ProvgraphError as ProvgraphError
 from .explain import find_incidents as find_incidents
+from .features.events import event_table as event_table
 from .features.view_files import read_views as read_views
 from .features.view_files import write_views as write_views
 from .features.views import View as View
@@ -10,6 +12,7 @@ from .features.views import process_view as process_view
 from .features.views import process_views as process_views
 from .graph.chains import trace_back as trace_back
 from .graph.chains import trace_forward as trace_forward
+from .graph.event_graph import event_graph as event_graph
 from .graph.provenance import ProvenanceGraph as ProvenanceGraph
 from .labels import read_labels as read_labels
 from .persist import load_model as load_model

@@ -162,5 +162,5 @@ def _require_finite(losses: dict[str, float], epoch: int) -> None:
     for name, value in losses.items():
         if not math.isfinite(value):
             raise TrainingError(
-                f"the {name} loss became {value} in epoch {epoch + 1}; lower the learning rate"
+                f"the loss {name!r} became {value} in epoch {epoch + 1}; lower the learning rate"
             )
