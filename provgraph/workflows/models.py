@@ -1,5 +1,6 @@
 """Fitting a model to a table, and scoring another table with it."""
 
+import math
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,6 +23,8 @@ from provgraph.workflows.labelled import (
     read_labelled,
     typed_as_before,
 )
+
+_EXPLAINED = 64
 
 
 class Fitted(NamedTuple):
@@ -113,27 +116,44 @@ def score_table(
         model.set_params(device=device)
     features = _read_like_training(table, model)
 
-    page = None
     with naming(table):
         if isinstance(model, Classifier):
             results = _predictions(model, features)
         elif adapt or dashboard:
-            from provgraph.explain.monitoring import monitor
-            from provgraph.report.dashboard import write_dashboard
-
-            page = monitor(
-                model, features, batches=batches, adapt=bool(adapt), explain=bool(dashboard)
-            )
-            results = page.decisions()
+            results = _monitor(model, features, batches, adapt is not None, dashboard, table.name)
         else:
-            scores = model.anomaly_score(features)
-            results = pd.DataFrame({"score": scores, "alert": (scores > model.threshold_) * 1})
+            results = _decisions(model, features)
     write_table(results, out)
-    if dashboard and page:
-        write_dashboard(dashboard, page, title=table.name)
     if adapt:
         save_model(model, adapt)
     return results, model
+
+
+def _decisions(model: Any, features: pd.DataFrame) -> pd.DataFrame:
+    scores = model.anomaly_score(features)
+    return pd.DataFrame({"score": scores, "alert": (scores > model.threshold_).astype(int)})
+
+
+def _monitor(
+    model: Any, features: pd.DataFrame, batches: int, adapt: bool, page: Path | None, title: str
+) -> pd.DataFrame:
+    """Score each batch before the model learns from it, as if they arrived one by one."""
+    from provgraph.explain.monitoring import explain_batch
+    from provgraph.report.dashboard import write_dashboard
+
+    parts = np.array_split(np.arange(len(features)), min(batches, len(features)))
+    results, explained, outcomes = [], [], []
+    for rows in parts:
+        batch = features.iloc[rows]
+        results.append(_decisions(model, batch))
+        if page:
+            scores, share = results[-1]["score"].to_numpy(), math.ceil(_EXPLAINED / len(parts))
+            explained.append(explain_batch(model, batch, scores, first_row=rows[0], rows=share))
+        if adapt:
+            outcomes.append(model.adapt(batch).adaptations_[-1]["outcome"])
+    if page:
+        write_dashboard(page, explained, title=title, outcomes=outcomes)
+    return pd.concat(results, ignore_index=True)
 
 
 def _check_outputs(outputs: list[Path], inputs: list[Path]) -> None:
