@@ -1,6 +1,7 @@
 """IDU-Detector: encoding, resampling, feature selection and DenseAttDNN as one classifier."""
 
 import math
+from collections.abc import Collection
 from typing import Any, Self
 
 import numpy as np
@@ -48,6 +49,8 @@ class IDUDetector(Classifier):
         The share of benign rows that may be called attacks for being novel. It needs five times
         its inverse in benign rows, which is 1,000 by default. With fewer, or with 0, only the
         network decides, as in the paper.
+    benign
+        Other names of benign classes.
     width, depth, batch_size, learning_rate
         Those of `DenseAttDNN`. A small table gets smaller batches.
     epochs
@@ -74,6 +77,7 @@ class IDUDetector(Classifier):
         rare_share: float = 0.01,
         kept_importance: float = 0.999,
         false_alarms: float = 0.005,
+        benign: Collection[str] = (),
         width: int = 64,
         depth: int = 2,
         epochs: int | None = None,
@@ -85,6 +89,7 @@ class IDUDetector(Classifier):
         self.rare_share = rare_share
         self.kept_importance = kept_importance
         self.false_alarms = false_alarms
+        self.benign = benign
         self.width = width
         self.depth = depth
         self.epochs = epochs
@@ -102,8 +107,9 @@ class IDUDetector(Classifier):
         self.classes_, codes = _check_classes(y, len(rows))
         rng = np.random.default_rng(self.random_state)
 
-        benign = is_benign(self.classes_)
-        held = self._hold_out(benign[codes], rng)
+        also = [self.benign] if isinstance(self.benign, str) else self.benign
+        self.is_benign_ = is_benign(self.classes_, also)
+        held = self._hold_out(self.is_benign_[codes], rng)
         held_rows = rows[held]
         rows, codes = oversample(rows[~held], codes[~held], self.rare_share, rng)
         self._select_features(rows, codes, rng)
@@ -115,7 +121,7 @@ class IDUDetector(Classifier):
         if held.any():
             doubts = self._doubts(self._logits(held_rows))
             novelty = Novelty(random_state=self.random_state)
-            self.novelty_ = novelty.fit(rows[benign[codes]], held_rows, doubts)
+            self.novelty_ = novelty.fit(rows[self.is_benign_[codes]], held_rows, doubts)
         return self
 
     def predict_proba(self, X: Matrix) -> np.ndarray:
@@ -127,12 +133,11 @@ class IDUDetector(Classifier):
         logits = self._logits(rows)
         probabilities = special.softmax(logits[:, : len(self.classes_)], axis=1)
         if self.novelty_ is not None:
-            benign = is_benign(self.classes_)
             p_values = self.novelty_.p_values(rows, self._doubts(logits))
             # The odds of a new attack are even where the p-value is `false_alarms`.
             share = self.false_alarms / (self.false_alarms + p_values)
-            moved = probabilities * benign * share[:, None]
-            nearest_attack = np.where(benign, -1, probabilities).argmax(axis=1)
+            moved = probabilities * self.is_benign_ * share[:, None]
+            nearest_attack = np.where(self.is_benign_, -1, probabilities).argmax(axis=1)
             probabilities -= moved
             probabilities[np.arange(len(rows)), nearest_attack] += moved.sum(axis=1)
         return probabilities
@@ -173,7 +178,7 @@ class IDUDetector(Classifier):
         self, inputs: np.ndarray, codes: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """Add a last class of scrambled benign rows, so that the unknown is not benign."""
-        benign = np.flatnonzero(is_benign(self.classes_)[codes])
+        benign = np.flatnonzero(self.is_benign_[codes])
         originals = rng.choice(benign, int(_STAND_INS_PER_BENIGN_ROW * len(benign)))
         sources = self.encoder_.sources_[self.selected_]
         stand_ins = scramble(inputs, originals, sources, _SCRAMBLED_SHARE, rng)
@@ -201,7 +206,7 @@ class IDUDetector(Classifier):
 
     def _doubts(self, logits: np.ndarray) -> np.ndarray:
         """Return the log-odds that each row is an attack or a stand-in."""
-        benign = np.append(is_benign(self.classes_), False)
+        benign = np.append(self.is_benign_, False)
         return special.logsumexp(logits[:, ~benign], 1) - special.logsumexp(logits[:, benign], 1)
 
     def _check_settings(self) -> None:

@@ -1,12 +1,14 @@
 """Attack names as the IDU-Detector paper groups them, and the classes of its joint task."""
 
 import re
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from provgraph.errors import InputError
+from provgraph.features.targets import attack_flags
 
 BENIGN = "Benign"
 NORMAL_USER, MALICIOUS_USER = "normal user", "malicious user"
@@ -37,7 +39,6 @@ TAG_MAPPINGS: dict[str, dict[str, str]] = {
     },
 }
 
-_BENIGN_TAGS = ("0", "0.0", "false", "benign", "normal", "normal.", NORMAL_USER)
 # The paper's Table I, which leaves DoS out. Like a probe, it comes from outside and gains nothing.
 _INTRUDERS = {
     "R2L": INTRUDER,
@@ -47,14 +48,13 @@ _INTRUDERS = {
 }
 
 
-def is_benign(tags: ArrayLike) -> np.ndarray:
-    """Tell which tags are 0, False, `normal`, `benign` or `normal user`, in any case.
+def is_benign(tags: ArrayLike, also: Collection[str] = ()) -> np.ndarray:
+    """Tell which tags are benign to `attack_flags`, or are `normal user` or among `also`.
 
     >>> is_benign(["BENIGN", "normal.", "smurf", 0, 1]).tolist()
     [True, True, False, True, False]
     """
-    codes, distinct = _distinct(tags)
-    return np.array([str(tag).strip().lower() in _BENIGN_TAGS for tag in distinct], bool)[codes]
+    return attack_flags(tags, [NORMAL_USER, *also]) == 0
 
 
 def map_tags(tags: ArrayLike, mapping: str) -> np.ndarray:
@@ -72,7 +72,7 @@ def map_tags(tags: ArrayLike, mapping: str) -> np.ndarray:
         for group, names in TAG_MAPPINGS[mapping].items()
         for name in (group, *names.split(","))
     }
-    codes, distinct = _distinct(tags)
+    codes, distinct = pd.factorize(np.asarray(tags, dtype=object), use_na_sentinel=False)
     groups = np.where(is_benign(distinct), BENIGN, [known.get(_letters(t), "") for t in distinct])
     if len(unknown := np.flatnonzero((groups == "")[codes])):
         tag = distinct[codes[unknown[0]]]
@@ -104,10 +104,6 @@ def joint_classes(network: ArrayLike, insider: ArrayLike) -> np.ndarray:
         )
     users = np.where(insider, MALICIOUS_USER, NORMAL_USER)
     return np.where(attacks.isna(), users, attacks).astype(str)
-
-
-def _distinct(tags: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    return pd.factorize(np.asarray(tags, dtype=object), use_na_sentinel=False)
 
 
 def _letters(tag: object) -> str:

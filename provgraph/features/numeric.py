@@ -56,7 +56,7 @@ class NumericEncoder(TransformerMixin, BaseEstimator):
             raise InputError(f"the table is empty: {len(frame)} rows, {frame.shape[1]} columns")
         self.columns_ = list(frame.columns)
         self.n_features_in_ = len(self.columns_)
-        self.rules_ = [self._learn(column.infer_objects()) for _, column in frame.items()]
+        self.rules_ = [self._learn(column) for _, column in frame.items()]
         self.sources_ = np.repeat(
             np.arange(len(self.rules_)), [len(rule["outputs"]) for rule in self.rules_]
         )
@@ -91,7 +91,7 @@ class NumericEncoder(TransformerMixin, BaseEstimator):
 
     def _learn(self, column: pd.Series) -> dict[str, Any]:
         missing = f"{column.name}=(missing)"
-        if column.dtype.kind not in "biufmM":
+        if column.dropna().infer_objects().dtype.kind not in "biufmM":
             codes, texts = _texts(column)
             counts = pd.Series(np.bincount(codes, minlength=len(texts))).groupby(texts).sum()
             counts = counts[counts > int(len(counts) > self.max_categories)]
@@ -130,7 +130,7 @@ def _named(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _logs(column: pd.Series) -> np.ndarray:
-    if column.dtype.kind in "mM":
+    if (column := column.infer_objects()).dtype.kind in "mM":
         column = column.dt.as_unit("ns").astype("int64").where(column.notna()) / 1e9
     numbers = parse_numbers(column, "the table").to_numpy(float, na_value=np.nan)
     return np.copysign(np.log1p(np.abs(numbers)), numbers)

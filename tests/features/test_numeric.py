@@ -47,6 +47,11 @@ def test_ids_get_no_flags_and_categories_are_bounded():
         NumericEncoder().fit(table[["id"]])
 
 
+def test_numbers_among_objects_are_numbers():
+    rows = np.array([[0, "a"], [None, "b"], [99, "a"], [9, "b"]], dtype=object)
+    assert encode(rows, rows)["0"].tolist() == pytest.approx([0, 0.5, 1, 0.5])
+
+
 def test_times_keep_their_order():
     times = pd.DataFrame({"at": pd.to_datetime(["2020-01-01", "2020-01-02", "2020-01-05", None])})
     assert encode(times, times)["at"].tolist() == pytest.approx([0, 0.25, 1, 0.25], abs=1e-3)
