@@ -1,11 +1,9 @@
 """From the paths that a user gives to byte streams: folders, archives, compression and order."""
 
 import io
-import lzma
 import re
 import tarfile
 import zipfile
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -14,7 +12,6 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 import numpy as np
-from isal import isal_zlib
 from xopen import xopen
 
 from provgraph.errors import InputError
@@ -26,16 +23,8 @@ CHUNK_BYTES = 1 << 24
 _CAREFUL_BYTES = 1 << 12
 
 _COMPRESSION_SUFFIX = re.compile(r"\.(gz|xz|bz2|zst)$", re.IGNORECASE)
-_DAMAGE: tuple[Any, ...] = (
-    EOFError,
-    OSError,
-    zlib.error,
-    isal_zlib.error,
-    lzma.LZMAError,
-    tarfile.TarError,
-    zipfile.BadZipFile,
-    RuntimeError,  # A zip with a password, or of an unknown method.
-)
+# Every decompressor and archive reader has errors of its own, and xopen chooses among many.
+_DAMAGE = Exception
 
 
 @dataclass
@@ -105,7 +94,7 @@ class Chunks:
         if not self._near_damage:
             # A decompressor that fails drops what the same call had already read.
             self._near_damage = True
-            with suppress(*_DAMAGE):
+            with suppress(_DAMAGE):
                 self._stream = self._open_stream()
                 self._stream.seek(self.offset)
                 return self._read_into(space)
