@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -92,7 +94,8 @@ class ProvenanceGraph:
 
     def event_frame(self, columns: Sequence[str]) -> pd.DataFrame:
         """Return the given columns of all events, with text as categoricals."""
-        return _to_frame(self.event_data.to_table(columns=list(columns)))
+        with self._scanning():
+            return _to_frame(self.event_data.to_table(columns=list(columns)))
 
     def event_batches(self, columns: Sequence[str]) -> Iterator[pd.DataFrame]:
         """Yield `event_frame` in pieces of bounded size, each with categories of its own."""
@@ -138,10 +141,21 @@ class ProvenanceGraph:
         batches = self.event_data.to_batches(
             columns=list(columns), batch_size=_BATCH_ROWS, batch_readahead=1, fragment_readahead=1
         )
-        return (pa.Table.from_batches([batch]) for batch in batches if batch.num_rows)
+        with self._scanning():
+            yield from (pa.Table.from_batches([batch]) for batch in batches if batch.num_rows)
+
+    @contextmanager
+    def _scanning(self) -> Iterator[None]:
+        """Damage within a store's events shows only once they are read."""
+        try:
+            yield
+        except OSError as error:
+            folder = Path(self.event_data.files[0]).parents[1]
+            raise InputError(f"{folder}: not a whole provgraph store ({error})") from error
 
     def _select(self, wanted: ds.Expression) -> ProvenanceGraph:
-        events = self.event_data.to_table(filter=wanted)
+        with self._scanning():
+            events = self.event_data.to_table(filter=wanted)
         # The extra last entry stands for "no node", so that -1 needs no special case.
         touched = np.zeros(self.n_nodes + 1, dtype=bool)
         for column in NODE_REFERENCES:

@@ -38,6 +38,7 @@ _EVENT_ENCODING = {
     "compression": {name: "none" if name == "uuid" else "snappy" for name in EVENT_SCHEMA.names},
     "write_statistics": ["time"],
     "write_batch_size": 1 << 15,
+    "write_page_checksum": True,
 }
 
 
@@ -69,7 +70,7 @@ class StoreWriter:
         """Write the nodes and, last, the manifest."""
         if not self._part_rows:
             self.add_events(EVENT_SCHEMA.empty_table())
-        pq.write_table(nodes, self._folder / _NODES)
+        pq.write_table(nodes, self._folder / _NODES, write_page_checksum=True)
         self._wait(leave=0)
         manifest = {
             "format": _FORMAT,
@@ -117,14 +118,15 @@ def read_ledger(path: PathLike) -> Ledger:
 def read_nodes(path: PathLike, columns: list[str] = NODE_SCHEMA.names) -> pa.Table:
     """Return a store's node table."""
     with _reading(path):
-        return pq.ParquetFile(Path(path) / _NODES).read(columns)
+        return pq.ParquetFile(Path(path) / _NODES, page_checksum_verification=True).read(columns)
 
 
 def open_events(path: PathLike) -> ds.Dataset:
     """Return a store's events, unread."""
     import pyarrow.dataset as ds
 
-    return ds.dataset(check_events(path), schema=EVENT_SCHEMA, format="parquet")
+    checked = ds.ParquetFileFormat(page_checksum_verification=True)
+    return ds.dataset(check_events(path), schema=EVENT_SCHEMA, format=checked)
 
 
 def check_events(path: PathLike) -> list[Path]:
@@ -169,6 +171,8 @@ def _require_replaceable(path: Path) -> None:
         return
     if not path.is_dir():
         raise InputError(f"{path}: is a file; a store is a folder")
+    if path.samefile(Path.cwd()) or path.is_mount():
+        raise InputError(f"{path}: a store cannot take this folder's place; name one within it")
     for entry in path.rglob("*"):
         name = entry.relative_to(path).as_posix()
         if not _OWN_FILES.fullmatch(name):

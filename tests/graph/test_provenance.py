@@ -127,6 +127,22 @@ def test_a_store_with_a_cut_off_file_is_refused(graph, tmp_path, name):
         pg.read_trace(tmp_path / "store")
 
 
+@pytest.mark.parametrize("name", ["nodes.parquet", "events/part-00000.parquet"])
+def test_a_changed_byte_in_a_store_is_noticed(graph, tmp_path, name):
+    graph.save(tmp_path / "store")
+    path = tmp_path / "store" / name
+    path.write_bytes(path.read_bytes().replace(b"/etc/rc", b"/etc/rd", 1))
+    with pytest.raises(pg.InputError, match="store: not a whole provgraph store"):
+        pg.read_trace(tmp_path / "store").event_frame(["path"])
+
+
+def test_ingest_does_not_pull_the_current_folder_away(log, tmp_path, monkeypatch):
+    (tmp_path / "empty").mkdir()
+    monkeypatch.chdir(tmp_path / "empty")
+    with pytest.raises(pg.InputError, match="name one within it"):
+        pg.ingest(log, out=".")
+
+
 def test_a_newer_store_is_refused_by_version(graph, tmp_path):
     graph.save(tmp_path / "store")
     manifest = tmp_path / "store/manifest.json"
