@@ -48,6 +48,7 @@ OPTIONAL = {
 _TYPES = CALL_TYPES | {name[6:].lower(): code for code, name in enumerate(EVENT_TYPES)}
 _TYPES |= {"exec": _TYPES["execute"], "create": _TYPES["create_object"], "delete": _TYPES["unlink"]}
 _UUID = re.compile(r"\{?[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}\}?", re.IGNORECASE)
+_WHOLE = re.compile(r"(\d+)\.0+")
 _ENDPOINT = re.compile(r"(?:\[(.+)\]|([^\s/\\:]+)):(\d{1,5})")
 
 
@@ -163,9 +164,10 @@ def _named_columns(table: pd.DataFrame, source: str, columns: Mapping[str, str])
 
 def _codes(pool: Pool, column: pd.Series) -> np.ndarray:
     positions, distinct = pd.factorize(column)
-    # A column of pids with gaps arrives as floats.
+    texts = [str(int(v) if isinstance(v, float) and v.is_integer() else v) for v in distinct]
+    # A column of pids with gaps arrives as floats, or was saved as such.
     texts = [
-        str(int(v) if isinstance(v, float) and v.is_integer() else v).strip() for v in distinct
+        whole[1] if (whole := _WHOLE.fullmatch(text)) else text for text in map(str.strip, texts)
     ]
     codes = np.where([bool(text) for text in texts], pool.add_all(texts), NULL)
     return np.append(codes, NULL).astype(np.int32)[positions]

@@ -114,3 +114,10 @@ def test_objects_in_their_own_columns_and_a_child_with_its_own_command_line():
     assert objects["name"].tolist()[1:4] == ["/etc/shadow", "192.0.2.7:443", "2001:db8::1"]
     assert objects["remote_port"].dropna().tolist() == [443]
     assert objects["command_line"].iloc[0] == "cat"
+
+
+def test_pids_saved_as_floats_are_the_same_processes(tmp_path):
+    table = {"time": [1, 2], "process": [1, 2], "type": "exit", "object": "", "parent": [None, 1]}
+    pd.DataFrame(table).to_csv(tmp_path / "events.csv", index=False)
+
+    assert pg.read_trace(tmp_path / "events.csv").parents.tolist() == [-1, 0]
