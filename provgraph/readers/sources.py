@@ -135,11 +135,13 @@ def open_sources(paths: Iterable[Path]) -> Iterator[list[Source]]:
             source = Source(str(path), named, path.stat().st_size, partial(path.open, "rb"))
             _read_head(source)
             if source.head.startswith(b"PK\x03\x04") and not is_table(path):  # xlsx is a zip.
-                sources += _zip_members(source, archives)
-            elif source.head[257:262] == b"ustar":
-                sources += _tar_members(source, archives)
+                members = _zip_members(source, archives)
             else:
-                sources.append(source)
+                members = [source]
+            # A shared folder of DARPA's tars downloads as one zip.
+            for member in members:
+                is_tar = member.head[257:262] == b"ustar"
+                sources += _tar_members(member, archives) if is_tar else [member]
         yield sorted(sources, key=lambda source: (part_order(source.name), source.name))
 
 

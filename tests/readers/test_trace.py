@@ -80,6 +80,16 @@ def test_parts_within_a_container(parts, container, tmp_path):
     assert sorted(tmp_path.rglob("*")) == before
 
 
+def test_tars_within_a_zip(parts, tmp_path):
+    with zipfile.ZipFile(tmp_path / "download.zip", "w", zipfile.ZIP_DEFLATED) as download:
+        for name, topic in (("t.tar.gz", parts[:4]), ("t-1.tar.gz", parts[4:])):
+            with tarfile.open(tmp_path / name, "w:gz") as archive:
+                for part in reversed(topic):
+                    archive.add(part, part.name)
+            download.write(tmp_path / name, name)
+    assert offsets(pg.read_trace(tmp_path / "download.zip")) == list(range(50))
+
+
 def test_linked_folders_are_read_once(parts, tmp_path):
     (tmp_path / "all").mkdir()
     (tmp_path / "all/topic").symlink_to(parts[0].parent)
