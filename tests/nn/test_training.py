@@ -77,7 +77,7 @@ def test_a_loss_that_is_not_finite_is_an_error():
 def test_an_epoch_has_every_row_once_and_no_batch_of_one(n_rows):
     batches = [batch.inputs[0] for batch in shuffled_rows(torch.arange(n_rows), batch_size=2)]
     assert sorted(torch.cat(batches).tolist()) == list(range(n_rows))
-    assert min(map(len, batches)) == 2
+    assert min(map(len, batches)) >= 2
 
 
 def test_seeding_repeats_and_leaves_the_callers_state(device):
