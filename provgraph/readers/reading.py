@@ -162,5 +162,12 @@ def _check_result(ledger: Ledger, heads: Mapping[str, bytes]) -> None:
         twin = by_span.setdefault((entry.events, entry.start, entry.end), entry)
         if twin.format == entry.format:
             twin = by_head.setdefault(heads.get(entry.name, entry.name), entry)
-        if entry.start and twin is not entry:
+        if entry.start and twin is not entry and not _are_parts(twin, entry):
             raise InputError(f"{twin.name} and {entry.name} hold the same events; give only one")
+
+
+def _are_parts(one: InputLedger, other: InputLedger) -> bool:
+    """Numbered parts of a CDM topic are read as given: a capture can repeat itself."""
+    (series, numbers), (other_series, other_numbers) = part_order(one.name), part_order(other.name)
+    is_cdm = one.format == other.format and one.format.startswith("CDM")
+    return is_cdm and series == other_series and numbers != other_numbers

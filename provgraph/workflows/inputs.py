@@ -10,7 +10,8 @@ from provgraph.features.view_files import read_views, view_paths
 from provgraph.features.views import Views
 from provgraph.graph.provenance import ProvenanceGraph
 from provgraph.readers.event_table import is_event_table
-from provgraph.readers.sources import files_within
+from provgraph.readers.formats import recognise
+from provgraph.readers.sources import files_within, open_sources
 from provgraph.readers.trace import read_trace
 from provgraph.tables import column_names, is_table
 
@@ -47,5 +48,10 @@ def describe_files(files: Sequence[Path]) -> list[dict[str, Any]]:
 def holds_views(path: Path) -> bool:
     """Tell whether a path is a view table or a folder of them."""
     if path.is_dir():
-        return any(any(path.glob(f"{view.stem}.*")) for view in view_paths(path))
+        if not any(any(path.glob(f"{view.stem}.*")) for view in view_paths(path)):
+            return False
+        with open_sources([path]) as sources:
+            if log := next(filter(recognise, sources), None):
+                raise InputError(f"{path}: holds both views and the log {log.name}; name the files")
+        return True
     return is_table(path) and not is_event_table(column_names(path))

@@ -36,6 +36,8 @@ def test_info_counts_the_processes_of_views(cli, tmp_path):
     summary = json.loads(cli("info", tmp_path, "--json").out)
 
     assert (summary["processes"], summary["views"]) == (3, {"PE": [2, 2], "PX": [1, 1]})
+    write_avro(tmp_path / "log.bin", reads(5))
+    assert "holds both views and the log" in cli("info", tmp_path).err
 
 
 def test_damage_is_one_message_or_with_skip_invalid_a_warning(cli, tmp_path):

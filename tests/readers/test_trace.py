@@ -53,6 +53,11 @@ def test_a_log_beside_its_copy_is_not_counted_twice(log, name):
         pg.read_trace(log.parent)
 
 
+def test_numbered_parts_may_repeat_one_another(parts):
+    parts[1].write_bytes(parts[0].read_bytes())
+    assert offsets(pg.read_trace(parts[:2])) == list(range(10)) * 2
+
+
 @pytest.mark.parametrize("container", ["folder", "tar.gz", "zip", "zip of gz"])
 def test_parts_within_a_container(parts, container, tmp_path):
     notes = parts[0].with_name("README.txt")
