@@ -36,6 +36,8 @@ ABLATIONS = {
     "no graph context": {"graph_context": False},
     "uniform sampling": {"sampling": "uniform"},
 }
+# Ablations and the realistic protocol run on these alone, at the highest rate.
+CLOSER_LOOK = ("cdm20", "e1_stretch")
 PAPER_ROWS = 20_000
 REALISTIC_ROWS = 5_000
 
@@ -53,6 +55,8 @@ class Case(NamedTuple):
 def cases(n_seeds: int) -> Iterator[Case]:
     for seed, capture in itertools.product(range(n_seeds), CAPTURES):
         yield from (Case("paper", capture, rate, seed, m) for rate in RATES for m in METHODS)
+        if capture not in CLOSER_LOOK:
+            continue
         yield from (Case("paper", capture, RATES[-1], seed, name) for name in ABLATIONS)
         for loss in protocols.LOSSES:
             yield from (Case(loss, capture, RATES[-1], seed, method) for method in METHODS)

@@ -23,7 +23,8 @@ def print_tables(results: pd.DataFrame, methods: Sequence[str]) -> None:
     _ratios(paper)
     print("\nAblations: MSE / MAE\n")
     ablations = [name for name in highest["method"].unique() if name not in methods]
-    _by_capture(highest, ["causal", *ablations])
+    ablated = highest["capture"][highest["method"].isin(ablations)]
+    _by_capture(highest[highest["capture"].isin(ablated)], ["causal", *ablations])
     print("\nThe realistic protocol, as means over captures\n")
     _realistic(results[results["loss"] != "paper"], methods)
 
