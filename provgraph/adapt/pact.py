@@ -58,8 +58,8 @@ class PACT(BaseEstimator):
     update
         Verdicts add "trees", or only move the "threshold".
     threshold
-        Higher scores raise an alert. The focal loss pulls scores toward 0.5: at the default an
-        alert's chance of being an attack is near 1 in 100.
+        Higher scores raise an alert. Scores are no probabilities: the focal loss pulls them toward
+        0.5. The default puts recall first, and leaves false alarms to the verdicts.
     n_queries
         The most questions at one trigger.
     budget, period

@@ -31,6 +31,8 @@ class XAGANomaly(GANomaly):
         `kept`, and the `outcome` in words.
     """
 
+    sentinels_: np.ndarray
+
     def adapt(self, X: Matrix) -> Self:
         """Learn from a batch of rows without labels, unless that would silence alerts."""
         rows = self.encode(X)
@@ -84,7 +86,7 @@ class XAGANomaly(GANomaly):
         else:
             self.admitted_ = admitted
             return ""
-        vars(self).update(before)
+        self.__dict__.update(before)
         return lost
 
 

@@ -77,7 +77,7 @@ class GANomaly(Detector):
         n_features: int = 32,
         width: int = 64,
         latent_size: int = 32,
-        members: int = 4,
+        members: int = 8,
         loss_weights: tuple[float, float, float] = (1.0, 1.0, 1.0),
         sparsity: float = 1e-4,
         contrast: float = 50.0,

@@ -114,7 +114,7 @@ class AlertFeatures(BaseEstimator):
         frame = as_frame(X).rename(columns=str)
         cells = {name: frame[require_column(frame, name, source=_SOURCE)] for name in self.columns_}
         positions = self.n_seen_ + np.arange(len(frame))
-        times = positions * 1.0 if self.time_ is None else seconds(cells[self.time_], _SOURCE)
+        clock = positions if self.time_ is None else seconds(cells[self.time_], _SOURCE)
         columns = [
             parse_numbers(cells[name], _SOURCE)
             .to_numpy(float, na_value=np.nan)
@@ -128,7 +128,7 @@ class AlertFeatures(BaseEstimator):
 
         # Nothing can fail from here on, so a refused table leaves the history as it was.
         # An alert that comes late, or without a time, counts as coming with the one before.
-        times = np.r_[self.recent_times_, np.where(np.isfinite(times), times, 0)]
+        times = np.r_[self.recent_times_, np.where(np.isfinite(clock), clock, 0)]
         times = np.maximum.accumulate(times)
         new = np.arange(len(self.recent_times_), len(times))
         starts = [

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from provgraph import registry
-from provgraph.base import Classifier
+from provgraph.base import Classifier, Detector
 from provgraph.errors import InputError
 from provgraph.features.targets import attack_flags, require_both_classes
 from provgraph.output import protect_inputs
@@ -56,7 +56,11 @@ def fit_table(
     model = registry.create(registry.TABLE_MODELS, method, **(settings or {}))
     if foreign := sorted((settings or {}).keys() - model.get_params().keys()):
         raise InputError(f"method {method} has no setting {foreign[0]}")
-    if label is None and (isinstance(model, Classifier) or tags or benign):
+    if isinstance(model, Classifier):
+        model.set_params(benign=tuple(benign))
+    elif tags:
+        raise InputError(f"method {method} has no use for tags")
+    if label is None and (isinstance(model, Classifier) or benign):
         raise InputError(f"name the column of {table} that holds the classes, with --label")
 
     features, labels, headerless = read_labelled(table, label, drop)
@@ -105,7 +109,8 @@ def score_table(
     _check_outputs([path for path in (out, adapt, dashboard) if path], [table])
     protect_inputs([path for path in (out, dashboard) if path], [model_path])
     model = load_model(model_path)
-    if not isinstance(model, Classifier) and not hasattr(model, "threshold_"):
+    is_detector = isinstance(model, Detector) and hasattr(model, "threshold_")
+    if not is_detector and not isinstance(model, Classifier):
         raise InputError(
             f"{model_path}: holds a {type(model).__name__}, which cannot score a table; "
             "give a model written by provgraph fit"

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xgboost
 
+import provgraph
 from provgraph.adapt.pact import PACT, POLICIES
 from provgraph.errors import InputError
 from provgraph.features.clock import find_time_column, seconds
@@ -137,6 +139,7 @@ def _screen(
     summary = {
         **run["settings"],
         "seed": model.random_state,
+        "versions": {"provgraph": provgraph.__version__, "xgboost": xgboost.__version__},
         "time_column": model.features_.time_,
         "columns": list(features),
         "trained_on": model.n_training_,

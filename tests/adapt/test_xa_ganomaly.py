@@ -11,7 +11,7 @@ from tests.table_data import flows
 
 @pytest.fixture(scope="module")
 def trained():
-    return XAGANomaly(epochs=25, device="cpu").fit(flows(2_000))
+    return XAGANomaly(epochs=25, members=2, device="cpu").fit(flows(2_000))
 
 
 @pytest.fixture

@@ -77,3 +77,14 @@ def test_bad_input_is_named(triage, table, options, message):
     outcome = triage(table, *options)
     assert outcome.status == 2
     assert message in outcome.err
+
+
+def test_the_ait_stream_loses_most_false_alarms_and_little_recall(cli, real_data, tmp_path):
+    def summary(policy):
+        stream = real_data("tables/ait-ads/stream.csv.xz")
+        cli("triage", stream, "--label", "label", "--policy", policy, "--out", tmp_path)
+        return json.loads((tmp_path / "run.json").read_text())
+
+    frozen, pact = summary("frozen"), summary("pact")
+    assert pact["false_alarms"] <= 0.4 * frozen["false_alarms"]
+    assert pact["recall"] >= frozen["recall"] - 0.05 > 0.9

@@ -12,11 +12,11 @@ from tests.table_data import flows, labelled_flows
 
 @pytest.fixture(scope="module")
 def model():
-    return GANomaly(epochs=25, device="cpu").fit(flows(2_000))
+    return GANomaly(epochs=25, members=2, device="cpu").fit(flows(2_000))
 
 
 def test_attacks_never_seen_raise_alerts_and_benign_rows_keep_to_the_quantile(device):
-    model = GANomaly(epochs=25, quantile=0.9, device=device).fit(flows(2_000))
+    model = GANomaly(epochs=25, members=2, quantile=0.9, device=device).fit(flows(2_000))
     assert model.predict(flows(2_000, 1)).mean() == pytest.approx(0.1, abs=0.04)
     assert model.predict(flows(200, 2, "scan")).mean() > 0.95
     # Each of these rows' cells is usual by itself, or nearly.

@@ -1,0 +1,97 @@
+"""PACT and its rivals on the AIT alert stream: python -m benchmarks.pact PART."""
+
+import argparse
+import time
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.measure import DATA, print_table, run_provgraph
+from provgraph.adapt.pact import PACT, POLICIES
+from provgraph.tables import read_table
+from provgraph.workflows.triage import measure
+
+STREAM = DATA / "tables" / "ait-ads" / "stream.csv.xz"
+# Attack alerts belong to one window until none comes for this many seconds.
+WINDOW_GAP = 600
+COLUMNS = {
+    "False alarms per million": ("false_alarms_per_million", ",.0f"),
+    "Recall per alert": ("recall", ".3f"),
+    "Recall per window": ("window_recall", ".3f"),
+    "Windows hit": ("windows_hit", ".3f"),
+    "Queries": ("queries", ",.0f"),
+}
+
+
+def replay(stream: pd.DataFrame, share: float, **settings: object) -> tuple[PACT, dict]:
+    """Train on the first `share` of the stream, and screen the rest with labels on request."""
+    alerts, truth = stream.drop(columns="label"), stream["label"].to_numpy()
+    known = int(share * len(stream))
+    started = time.perf_counter()
+    model = PACT(**settings).fit(alerts[:known], truth[:known])
+    decisions = model.screen(alerts[known:], lambda rows: truth[rows])
+    seconds = time.perf_counter() - started
+
+    attacks = decisions[truth[known:] == 1]
+    windows = (stream["time"][attacks["row"]].diff() > WINDOW_GAP).cumsum().to_numpy()
+    found = attacks["alert"].groupby(windows).mean()
+    extra = {"window_recall": found.mean(), "windows_hit": (found > 0).mean(), "seconds": seconds}
+    return model, measure(decisions, truth[known:]) | extra
+
+
+def show(title: str, results: dict[str, list[dict]]) -> None:
+    def cell(runs: list[dict], key: str, form: str) -> str:
+        values = [run[key] for run in runs]
+        return f"{np.mean(values):{form}} ± {np.std(values):{form}}"
+
+    rows = ([name, *(cell(runs, *c) for c in COLUMNS.values())] for name, runs in results.items())
+    print_table([title, *COLUMNS], rows)
+
+
+def policies(stream: pd.DataFrame, seeds: int) -> None:
+    results: dict[str, list[dict]] = {}
+    for seed in range(seeds):
+        pact, result = replay(stream, 0.4, random_state=seed)
+        results.setdefault("pact", []).append(result)
+        rivals = {name: settings for name, settings in POLICIES.items() if name != "pact"}
+        rivals["random, at pact's triggers"] = {"trigger": pact.triggers_, "acquisition": "random"}
+        rivals["hybrid, at periodic's triggers"] = POLICIES["periodic"] | {"acquisition": "hybrid"}
+        rivals["frozen, threshold 0.25"] = POLICIES["frozen"] | {"threshold": 0.25}
+        for name, settings in rivals.items():
+            _, result = replay(stream, 0.4, random_state=seed, **settings)
+            results.setdefault(name, []).append(result)
+    show("Policy", results)
+
+
+def shares(stream: pd.DataFrame, seeds: int) -> None:
+    results = {
+        f"{share:.0%}, {name}": [
+            replay(stream, share, random_state=seed, **POLICIES[name])[1] for seed in range(seeds)
+        ]
+        for share in (0.2, 0.3, 0.66)
+        for name in ("frozen", "pact")
+    }
+    show("Training share", results)
+
+
+def speed(stream: pd.DataFrame, seeds: int) -> None:
+    replay(stream[:60_000], 0.5)  # Imports are not part of the first figure.
+    rows = []
+    for name in ("frozen", "pact"):
+        seconds = min(replay(stream, 0.4, **POLICIES[name])[1]["seconds"] for _ in range(2))
+        with TemporaryDirectory() as out:
+            cost = run_provgraph(
+                "triage", STREAM, "--label", "label", "--policy", name, "--out", out
+            )
+        rows.append([name, f"{seconds:.1f}", f"{cost.seconds:.1f}", f"{cost.megabytes:.0f}"])
+    print_table(["Policy", "Fit and screen, s", "Command, s", "Command, MB"], rows)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (policies, shares, speed)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("--seeds", type=int, default=5)
+    arguments = parser.parse_args()
+    parts[arguments.part](read_table(STREAM), arguments.seeds)
