@@ -14,7 +14,7 @@ MODEL_VERSION = 1
 
 _MANIFEST = "provgraph-model.json"
 _STATE = "state.skops"
-_OWN_CLASS = re.compile(r"provgraph\.(adapt|classify|detect|features|impute)\.\w+\.\w+")
+_OWN_CLASS = re.compile(r"provgraph\.(causal|(adapt|classify|detect|features|impute)\.\w+)\.\w+")
 # Holders of numbers that skops does not trust by default.
 _OTHER_CLASSES = (
     "numpy.dtype",
