@@ -22,7 +22,7 @@ _FEWEST_ROWS = 10
 _MOST_HELD_OUT = 10_000
 _SELECTION_ROWS = 5_000
 _BACKGROUND_ROWS = 8
-_SCORED_ROWS = 1_024
+_SCORED_ROWS = 256
 # Without `epochs`, training takes about this many steps, and at least one epoch.
 _STEPS = 1_000
 _MOST_EPOCHS = 300
@@ -156,13 +156,20 @@ class GANomaly(Detector):
 
     def latent(self, X: Matrix) -> np.ndarray:
         """Return each row's code, with those of all members side by side."""
-        return np.concatenate([np.hstack(list(code)) for code, _ in self._codes(self.encode(X))])
+        codes = [torch.hstack(list(code)) for code, _ in self._codes(self.encode(X))]
+        return torch.cat(codes).cpu().numpy()
 
     def latent_error(self, encoded: np.ndarray) -> np.ndarray:
         """Return the scores of rows that `encode` gave."""
-        gaps = ((gap - self.gap_means_) @ self.whitening_ for _, gap in self._codes(encoded))
-        errors = [np.einsum("mrc,mrc->mr", gap, gap) for gap in gaps]
-        scores = np.exp(np.log(np.hstack(errors) + _TINY).mean(axis=0))
+        # NumPy's products between torch's would set two pools of threads against each other.
+        device = resolve_device(self.device)
+        means, whitening = (
+            torch.tensor(a, device=device) for a in (self.gap_means_, self.whitening_)
+        )
+        errors = [
+            ((gap - means) @ whitening).square_().sum(dim=2) for _, gap in self._codes(encoded)
+        ]
+        scores = (torch.hstack(errors) + _TINY).log().mean(dim=0).exp().cpu().numpy()
         # Rounding hides the last digits, which depend on how many rows are scored together.
         return scores.astype(np.float32).astype(float)
 
@@ -228,7 +235,7 @@ class GANomaly(Detector):
 
     def _whiten(self, benign: np.ndarray) -> None:
         """Measure latent errors against the benign rows' own, direction by direction."""
-        gaps = np.concatenate([gap for _, gap in self._codes(benign)], axis=1)
+        gaps = torch.cat([gap for _, gap in self._codes(benign)], dim=1).cpu().numpy()
         self.gap_means_ = gaps.mean(axis=1, keepdims=True)
         gaps -= self.gap_means_
         variances, axes = np.linalg.eigh(gaps.mT @ gaps / len(benign))
@@ -253,10 +260,9 @@ class GANomaly(Detector):
         with seeded(0, "cpu"):  # Making a network draws weights.
             return load_weights(self._network(), self.weights_)
 
-    def _codes(self, encoded: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _codes(self, encoded: np.ndarray) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         device = resolve_device(self.device)
         network = self._trained_network().to(device, torch.float64).requires_grad_(False)
         for start in range(0, max(len(encoded), 1), _SCORED_ROWS):
             rows = torch.tensor(encoded[start : start + _SCORED_ROWS])
-            code, gap = network(rows.to(device, torch.float64))
-            yield code.cpu().numpy(), gap.cpu().numpy()
+            yield network(rows.to(device, torch.float64))
