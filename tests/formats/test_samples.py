@@ -1,0 +1,61 @@
+"""Stores, models and verdicts of every format version still open, whole."""
+
+import json
+import tarfile
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import provgraph as pg
+from provgraph.graph.store import STORE_VERSION
+from provgraph.persist import MODEL_VERSION
+from provgraph.workflows.verdicts import HUNT_VERSION
+from tests.formats.samples import FOLDER, inputs, output_of
+from tests.readers.cdm_logs import START, node_id
+
+
+def unpack(name, folder):
+    with tarfile.open(FOLDER / f"{name}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+
+
+@pytest.mark.parametrize("version", range(1, STORE_VERSION + 1))
+def test_a_store_opens(version, tmp_path):
+    unpack(f"store-{version}", tmp_path)
+
+    graph = pg.read_trace(tmp_path / "store")
+
+    child, events = graph.nodes.set_index("id").loc[node_id("p1")], graph.events
+    assert (graph.n_nodes, graph.n_events, graph.ledger.records) == (28, 23, 24)
+    assert (list(child["names"]), child["parent"]) == (["sh", "1", "program1"], node_id("p0"))
+    assert events.loc[2, ["type", "address", "port", "source", "record"]].tolist() == [
+        "EVENT_CONNECT", "192.0.2.1", 443, "log.bin", 4,
+    ]  # fmt: skip
+    assert events["time"].iloc[-1].value == START + 19
+
+
+@pytest.mark.parametrize("version", range(1, MODEL_VERSION + 1))
+def test_models_give_what_they_gave_when_saved(version, tmp_path):
+    unpack(f"models-{version}", tmp_path)
+
+    for title, (name, expected) in json.loads((tmp_path / "expected.json").read_text()).items():
+        found = output_of(pg.load_model(tmp_path / f"{title}.model"), inputs()[name])
+        np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-4, err_msg=title)
+
+    graph = pg.read_trace(tmp_path / "log.bin")
+    with_baseline = pg.rank(graph, baseline=pg.load_model(tmp_path / "baseline"))
+    assert 0 < with_baseline["score"].max() < pg.rank(graph)["score"].max() / 2
+
+
+@pytest.mark.parametrize("version", range(1, HUNT_VERSION + 1))
+def test_a_hunt_resumes_with_its_verdicts(version, tmp_path, cli, monkeypatch):
+    unpack(f"hunt-{version}", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    before = pd.read_csv("hunt/verdicts.csv")
+
+    outcome = cli("hunt", "log.bin", "--out", "hunt", "--answers", "answers.csv", "--questions", 2)
+
+    after = pd.read_csv("hunt/verdicts.csv")
+    assert (outcome.status, len(before), len(after)) == (0, 2, 3)
+    pd.testing.assert_frame_equal(after.head(2), before)
