@@ -10,7 +10,7 @@ from provgraph.base import Matrix
 from provgraph.errors import InputError
 from provgraph.features.clock import find_time_column, seconds
 from provgraph.features.encoding import as_frame
-from provgraph.features.numeric import _texts
+from provgraph.features.numeric import coded_texts
 from provgraph.features.targets import is_identifier
 from provgraph.tables import parse_numbers, require_column
 
@@ -184,5 +184,5 @@ class AlertFeatures(BaseEstimator):
 
 
 def _digests(column: pd.Series) -> np.ndarray:
-    codes, texts = _texts(column)
+    codes, texts = coded_texts(column)
     return pd.util.hash_array(texts)[codes]

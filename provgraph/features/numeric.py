@@ -72,7 +72,7 @@ class NumericEncoder(TransformerMixin, BaseEstimator):
         starts = np.searchsorted(self.sources_, np.arange(len(columns)))
         for column, rule, start in zip(columns, self.rules_, starts, strict=True):
             if "categories" in rule:
-                codes, texts = _texts(column)
+                codes, texts = coded_texts(column)
                 places = pd.Index(rule["categories"], dtype=object).get_indexer(texts)[codes]
                 rows = np.flatnonzero(places >= 0)
                 encoded[rows, start + places[rows]] = 1
@@ -92,7 +92,7 @@ class NumericEncoder(TransformerMixin, BaseEstimator):
     def _learn(self, column: pd.Series) -> dict[str, Any]:
         missing = f"{column.name}=(missing)"
         if column.dropna().infer_objects().dtype.kind not in "biufmM":
-            codes, texts = _texts(column)
+            codes, texts = coded_texts(column)
             counts = pd.Series(np.bincount(codes, minlength=len(texts))).groupby(texts).sum()
             counts = counts[counts > int(len(counts) > self.max_categories)]
             kept = sorted(counts.nlargest(self.max_categories).index)
@@ -136,7 +136,7 @@ def _logs(column: pd.Series) -> np.ndarray:
     return np.copysign(np.log1p(np.abs(numbers)), numbers)
 
 
-def _texts(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+def coded_texts(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     """Return each cell's position among the distinct cells, and those as text; "" if missing."""
     codes, distinct = pd.factorize(column)
     # A file that holds only the categories 80 and 443 of a column is read as numbers.
