@@ -116,10 +116,9 @@ def _write_hunt():
     write_log(Path("log.bin"))
     Path("given.csv").write_text(f"id,label\n{node_id('p6')},benign\n")
     Path("answers.csv").write_text(f"id,label\n{node_id('p1')},attack\n")
+    arguments = "hunt log.bin --out hunt --verdicts given.csv --answers answers.csv --questions 1"
     with suppress(SystemExit):
-        main(
-            ["hunt", "log.bin", "--out", "hunt", "--verdicts", "given.csv", "--answers", "answers.csv", "--questions", "1"]
-        )
+        main(arguments.split())
     for path in Path("hunt").iterdir():
         if path.name not in ("verdicts.csv", "hunt.json"):
             path.unlink()
