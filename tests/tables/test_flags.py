@@ -20,7 +20,7 @@ FORMS = {
     "floats.tsv": lambda path: VIEW.astype(float).to_csv(path, sep="\t", decimal=","),
     "ids last.csv": lambda path: VIEW.assign(uuid=VIEW.index).to_csv(path, index=False),
     "row numbers.csv": lambda path: VIEW.reset_index().rename(columns={"": "x"}).to_csv(path),
-    "trailing.csv": lambda path: VIEW.to_csv(path, lineterminator=",\n\n"),
+    "trailing.csv": lambda path: path.write_text(VIEW.to_csv().replace("\n", ",\n\n")),
     "view.parquet": VIEW.astype(bool).to_parquet,
     "view.xlsx": VIEW.to_excel,
 }
