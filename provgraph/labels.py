@@ -30,8 +30,8 @@ _BARE_UUID = r"^([0-9a-f]{8})([0-9a-f]{4})([0-9a-f]{4})([0-9a-f]{4})([0-9a-f]{12
 def normalize_ids(ids: Iterable[object]) -> np.ndarray:
     """Return ids as the graph spells them: lower case, with dashes, without braces or padding.
 
-    >>> normalize_ids([" {9EF37E2E-3E80-11E8-A5CB-3FA3753A265A}", "Web01", "'=x"]).tolist()
-    ['9ef37e2e-3e80-11e8-a5cb-3fa3753a265a', 'web01', '=x']
+    >>> normalize_ids([" {0123ABCD-0000-4000-8000-00000000CAFE}", "Web01", "'=x"]).tolist()
+    ['0123abcd-0000-4000-8000-00000000cafe', 'web01', '=x']
     """
     text = pd.Series(ids if isinstance(ids, pd.Series | np.ndarray) else list(ids), dtype="str")
     text = text.fillna("").str.strip().str.strip("{}").str.strip().str.lower()

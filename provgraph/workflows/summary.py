@@ -59,8 +59,8 @@ def summarise(nodes: pa.Table, ledger: Ledger) -> dict[str, Any]:
 def time_text(nanoseconds: int | None) -> str | None:
     """Return a time in ISO 8601, with all its digits.
 
-    >>> time_text(1523028709896164074)
-    '2018-04-06T15:31:49.896164074Z'
+    >>> time_text(1700000000123456789)
+    '2023-11-14T22:13:20.123456789Z'
     """
     if nanoseconds is None:
         return None

@@ -7,7 +7,7 @@ from provgraph.features import view_files
 from provgraph.features.view_files import read_views, write_views
 from provgraph.features.views import View, Views
 
-ID = "9ef37e2e-3e80-11e8-a5cb-3fa3753a265a"
+ID = "9abcdef0-0000-4000-8000-00000000cafe"
 
 
 @pytest.fixture

@@ -103,7 +103,7 @@ def test_workbook_with_title_offset_and_notes(tmp_path):
     [
         ("0,tcp,0.5\n1,udp,0.25\n", ["1", "2", "3"], 2),
         ("Attack nodes\n\n0,tcp\n1,udp\n", ["1", "2"], 2),
-        ("9EF37E2E-3E80-11E8-A5CB-3FA3753A265A\n", ["1"], 1),
+        ("9ABCDEF0-0000-4000-8000-00000000CAFE\n", ["1"], 1),
         ("p1 0.5\np2 0.25\n", ["1", "2"], 2),
         ("0,1,2\n5,3,4\n", ["0", "1", "2"], 1),
         ("Object_ID,80,443\np,0,1\n", ["Object_ID", "80", "443"], 1),

@@ -99,7 +99,7 @@ def test_a_labelled_file_marks_the_events_that_use_it(graph):
 
 @pytest.mark.parametrize(("verdict", "message"), [("attack", "none of"), ("unsure", "nothing")])
 def test_labels_that_say_nothing_of_the_log_are_refused(graph, labels_of, verdict, message):
-    labels = labels_of(["9ef37e2e-3e80-11e8-a5cb-3fa3753a265a"], verdict)
+    labels = labels_of(["9abcdef0-0000-4000-8000-00000000cafe"], verdict)
     with pytest.raises(pg.InputError, match=message):
         causal_scores(graph, labels=labels)
 
