@@ -25,6 +25,12 @@ def replacing(path: PathLike) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def require_folder(out: Path) -> None:
+    """Refuse an `--out` that is a file."""
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out}: is a file; --out takes a folder")
+
+
 def protect_inputs(outputs: Iterable[PathLike], inputs: Iterable[PathLike]) -> None:
     """Raise if one of `outputs` is one of `inputs`, under any name."""
     existing = [path for path in map(Path, inputs) if path.exists()]

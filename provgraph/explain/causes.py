@@ -13,6 +13,7 @@ import numpy as np
 from provgraph.explain.activity import FOREVER, NETWORK, SECOND, Action, Activity, Step, listed
 from provgraph.explain.facts import Facts
 from provgraph.graph.schema import type_code
+from provgraph.readers.keys import base_name
 
 # A step or trigger adds at most one node, so that any one path fits in an incident's graph.
 _MAX_STEPS, _MAX_TRIGGERS = 30, 10
@@ -180,9 +181,9 @@ class Causes:
         # A script is a file that the command line names, read by a process that starts others.
         command = self.facts.node(process)["command_line"]
         if command and len(self.children(process)):
-            words = {_base_name(word) for word in command.replace('"', " ").split()[1:]}
+            words = {base_name(word) for word in command.replace('"', " ").split()[1:]}
             for step in listed(self.activity.by(process, Action.READ)[:_MAX_READS]):
-                if _base_name(self.facts.name(step.other)) in words:
+                if base_name(self.facts.name(step.other)) in words:
                     yield step
 
     def _triggers(self, act: Step) -> Iterator[Step]:
@@ -195,7 +196,3 @@ class Causes:
             for step in listed(steps[steps["last"] >= act.first - _REQUEST_SPAN][-1:]):
                 if self.has_peer(step):
                     yield step
-
-
-def _base_name(path: str) -> str:
-    return path.replace("\\", "/").rpartition("/")[2]

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from provgraph.errors import InputError
+from provgraph.graph.edges import type_codes
 from provgraph.graph.schema import EVENT_TYPES, NODE_REFERENCES
 
 if TYPE_CHECKING:
@@ -198,7 +199,7 @@ def _scan_events(
     types = np.zeros((len(processes) + 1, len(EVENT_TYPES)), dtype=bool)
     sockets = sparse.csr_array((len(processes), graph.n_nodes), dtype=bool)
     for batch in graph.event_batches(["type", *NODE_REFERENCES]):
-        codes = batch["type"].cat.set_categories(EVENT_TYPES).cat.codes.to_numpy()
+        codes = type_codes(batch["type"])
         nodes = np.stack([batch[column].to_numpy() for column in NODE_REFERENCES])
         types[row_of[nodes], codes] = True
         slots, events = np.nonzero(is_socket[nodes])

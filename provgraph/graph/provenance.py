@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
 from provgraph.errors import InputError
@@ -90,7 +91,7 @@ class ProvenanceGraph:
 
     def rows_of_kind(self, *kinds: str) -> np.ndarray:
         """Return the rows of the nodes of the given kinds, such as "process"."""
-        return np.flatnonzero(self.nodes["kind"].isin(kinds))
+        return np.flatnonzero(pc.is_in(self.node_table["kind"], pa.array(kinds, pa.string())))
 
     def event_frame(self, columns: Sequence[str]) -> pd.DataFrame:
         """Return the given columns of all events, with text as categoricals."""

@@ -10,7 +10,8 @@ from provgraph.errors import InputError
 from provgraph.output import PathLike, protect_inputs
 from provgraph.registry import IMPUTERS, create
 from provgraph.tables import infer_types, read_table, require_column, write_table
-from provgraph.tables.reader import PARQUET, format_suffix
+from provgraph.tables.suffixes import PARQUET, format_suffix
+from provgraph.workflows.labelled import naming
 
 # Imputed decimals are cut to this many digits of their column's spread; more would be noise.
 _DIGITS = 6
@@ -50,10 +51,8 @@ def impute_file(
     if cells.empty:
         raise InputError(f"{table}: has no rows")
     values = _values(cells, table, categorical or [])
-    try:
+    with naming(table):
         estimates = imputer.fit_transform(values)
-    except InputError as error:
-        raise InputError(f"{table}: {error}") from error
 
     imputed = values.isna() & estimates.notna()
     becomes_parquet = format_suffix(out) in PARQUET and format_suffix(table) not in PARQUET

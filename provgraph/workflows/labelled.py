@@ -10,6 +10,7 @@ import pandas as pd
 
 from provgraph.errors import InputError
 from provgraph.features.targets import is_identifier, restates_label
+from provgraph.output import PathLike
 from provgraph.tables import infer_types, read_table, require_column
 from provgraph.tables.values import FORMULA_GUARD
 
@@ -74,7 +75,7 @@ def numbering_columns(features: pd.DataFrame) -> dict[str, str]:
 
 
 @contextmanager
-def naming(path: Path) -> Iterator[None]:
+def naming(path: PathLike) -> Iterator[None]:
     """Put the file's name before an estimator's complaint about a table, as it knows none."""
     try:
         yield

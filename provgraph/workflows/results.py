@@ -13,7 +13,7 @@ import provgraph
 from provgraph.errors import InputError
 from provgraph.explain import INCIDENT_FILES, export_incidents
 from provgraph.features.views import Views
-from provgraph.output import protect_inputs, replacing
+from provgraph.output import protect_inputs, replacing, require_folder
 from provgraph.report import write_report
 from provgraph.tables import write_table
 from provgraph.workflows.inputs import Data, describe_files, input_files
@@ -23,12 +23,6 @@ RESULT_FILES = ("ranking.csv", "run.json", "report.html", *INCIDENT_FILES)
 STATE_FILES = ("verdicts.csv", "hunt.json")
 
 _LIBRARIES = ("numba", "numpy", "pandas", "pyarrow", "scikit-learn", "scipy", "torch")
-
-
-def require_folder(out: Path) -> None:
-    """Refuse an `--out` that is a file."""
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out}: is a file; --out takes a folder")
 
 
 def prepare_folder(out: Path, inputs: Sequence[Path]) -> None:

@@ -14,7 +14,6 @@ from provgraph.detect.default_reasons import process_reasons
 from provgraph.detect.fusion import fuse_views
 from provgraph.detect.objects import object_reasons
 from provgraph.errors import InputError
-from provgraph.features.contacts import node_kinds
 from provgraph.features.views import Views, process_views
 from provgraph.graph.provenance import ProvenanceGraph
 from provgraph.graph.schema import KINDS
@@ -109,7 +108,7 @@ def parse_kinds(kinds: str | Collection[str]) -> list[str]:
 
 def ranked_rows(graph: ProvenanceGraph, kinds: Collection[str] = ()) -> np.ndarray:
     """Return the rows of the processes and of the nodes of other `kinds`."""
-    return np.flatnonzero(np.isin(KINDS, ["process", *kinds])[node_kinds(graph)])
+    return graph.rows_of_kind("process", *kinds)
 
 
 def _score_graph(

@@ -15,7 +15,7 @@ from provgraph.adapt.pact import PACT, POLICIES
 from provgraph.errors import InputError
 from provgraph.features.clock import find_time_column, seconds
 from provgraph.features.targets import attack_flags, require_both_classes
-from provgraph.output import protect_inputs, replacing
+from provgraph.output import protect_inputs, replacing, require_folder
 from provgraph.persist import load_model, save_model
 from provgraph.tables import parse_times, read_table, require_column, write_table
 from provgraph.workflows.labelled import (
@@ -157,8 +157,7 @@ def _screen(
 
 
 def _check_folder(out: Path, alerts: Path) -> None:
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out}: is a file; --out takes a folder")
+    require_folder(out)
     protect_inputs([out / name for name in (DECISIONS, QUESTIONS, STATE, SUMMARY)], [alerts])
 
 

@@ -6,9 +6,8 @@ from typing import Any
 
 from provgraph.features.view_files import view_paths, write_views
 from provgraph.features.views import Views, process_views
-from provgraph.output import protect_inputs
+from provgraph.output import protect_inputs, require_folder
 from provgraph.workflows.inputs import input_files, read_inputs
-from provgraph.workflows.results import require_folder
 from provgraph.workflows.summary import summarise
 
 
