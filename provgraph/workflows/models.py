@@ -195,6 +195,8 @@ def _read_like_training(table: Path, model: Any) -> pd.DataFrame:
 
 def _predictions(model: Classifier, features: pd.DataFrame) -> pd.DataFrame:
     names = [f"probability_{name}" for name in model.classes_]
-    results = pd.DataFrame(model.predict_proba(features), columns=names)
-    results.insert(0, "prediction", model.predict(features))
+    probabilities = model.predict_proba(features)
+    results = pd.DataFrame(probabilities, columns=names)
+    # `predict` would run the model a second time.
+    results.insert(0, "prediction", model.classes_[probabilities.argmax(axis=1)])
     return results
