@@ -73,8 +73,8 @@ class Facts:
 def utc(nanoseconds: int | None) -> str | None:
     """Return a time in ISO 8601, to the millisecond.
 
-    >>> utc(1523028709896164074)
-    '2018-04-06T15:31:49.896Z'
+    >>> utc(1700000000123456789)
+    '2023-11-14T22:13:20.123Z'
     """
     if nanoseconds is None:
         return None
