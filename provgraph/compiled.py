@@ -32,4 +32,9 @@ def inlined(function: Function) -> Function:
 
 def _jit(function: Callable[..., Any], **options: Any) -> Any:
     options |= {"error_model": "numpy", "no_cfunc_wrapper": True}
-    return numba.njit(function, **options)
+    try:
+        return numba.njit(function, **options)
+    except RuntimeError:
+        # Neither the package's folder nor the user's cache is writable, so each run compiles.
+        # A shared temporary folder would not do: numba runs whatever it finds in its cache.
+        return numba.njit(function, **options | {"cache": False})
