@@ -13,7 +13,7 @@ from scipy import sparse
 from provgraph.errors import InputError
 from provgraph.features.views import VIEW_TITLES, View, Views
 from provgraph.labels import normalize_ids
-from provgraph.output import PathLike, replacing
+from provgraph.output import PathLike, leftovers, replacing, together
 from provgraph.tables import read_flags, write_table
 
 # ProcessAll marks the view that each of its columns comes from.
@@ -58,12 +58,19 @@ def write_views(views: Views, folder: PathLike) -> dict[Path, tuple[int, int]]:
         )
     columns = [_PREFIXES[name] + column for name, view in views.items() for column in view.columns]
     tables = {**views, "PA": View(views.joined, ids=views.ids, columns=columns)}
+    paths = dict(zip(VIEW_TITLES, view_paths(folder), strict=True))
+    for name, path in paths.items():
+        if name not in tables and path.exists():
+            raise InputError(
+                f"{path}: would be read with the new views, which have no {name}; "
+                "move it, or write to another folder"
+            )
     shapes = {}
-    for name, path in zip(VIEW_TITLES, view_paths(folder), strict=True):
-        if name in tables:
+    with together():
+        for name in filter(tables.__contains__, paths):
             view = tables[name].without_empty_rows()
-            write_view(view, path)
-            shapes[path] = view.shape
+            write_view(view, paths[name])
+            shapes[paths[name]] = view.shape
     return shapes
 
 
@@ -90,6 +97,8 @@ def _list_files(paths: Iterable[PathLike]) -> list[Path]:
     for path in map(Path, paths):
         if not path.is_dir():
             files.append(path)
+        elif not (last := view_paths(path)[-1]).exists() and leftovers(last):
+            raise InputError(f"{path}: its views were not all written; run provgraph views again")
         elif found := [file for title in VIEW_TITLES.values() for file in path.glob(f"{title}.*")]:
             files += found
         else:

@@ -23,9 +23,7 @@ def write_table(frame: pd.DataFrame, path: PathLike, *, verbatim: bool = False) 
     again, and control characters are spelled out. `verbatim` turns both off; it is for handing
     users their own cells back, without a header if `read_table` found none.
     """
-    suffix = format_suffix(path)
-    if suffix in WORKBOOK:
-        raise InputError(f"{path}: workbooks are not written; name a .csv or .parquet file")
+    suffix = require_written_format(path)
     with replacing(path) as scratch:
         if suffix in PARQUET:
             frame.rename(columns=str).to_parquet(scratch, index=False)
@@ -40,6 +38,13 @@ def write_table(frame: pd.DataFrame, path: PathLike, *, verbatim: bool = False) 
                 sep="\t" if suffix == ".tsv" else ",",
                 lineterminator="\r\n" if has_return else "\n",
             )
+
+
+def require_written_format(path: PathLike) -> str:
+    """Return the suffix of a table to write, or refuse one that can only be read."""
+    if (suffix := format_suffix(path)) in WORKBOOK:
+        raise InputError(f"{path}: workbooks are not written; name a .csv or .parquet file")
+    return suffix
 
 
 def append_rows(frame: pd.DataFrame, path: Path) -> None:

@@ -13,9 +13,9 @@ from provgraph.errors import InputError
 from provgraph.explain.evidence import describe, find_row, gather_evidence
 from provgraph.graph.provenance import ProvenanceGraph
 from provgraph.labels import ATTACK, BENIGN, read_labels
-from provgraph.output import printable, protect_inputs
+from provgraph.output import check_outputs, printable
 from provgraph.workflows.detect import ranking_table, read_baseline
-from provgraph.workflows.inputs import Data, read_inputs
+from provgraph.workflows.inputs import Data, describe_files, read_inputs
 from provgraph.workflows.results import STATE_FILES, prepare_folder, run_record, write_results
 from provgraph.workflows.scoring import check_options, score
 from provgraph.workflows.verdicts import VerdictLog, read_verdicts
@@ -71,7 +71,7 @@ def hunt(
     label_files = () if callable(answers) else answers
     sources = [*inputs, *baseline, *label_files]
     prepare_folder(out, [*sources, *verdicts])
-    protect_inputs([out / name for name in STATE_FILES], sources)
+    check_outputs([out / name for name in STATE_FILES], sources)
     labels = read_labels(label_files)
     log = VerdictLog(out)
     earlier = log.read()
@@ -109,9 +109,13 @@ def hunt(
     ranking = ranking_table(data, state.scores(), scoring.reasons)
     ranking.insert(4, "verdict", settled[state.ids.get_indexer(ranking["id"])])
     settings = {"method": method, "strategy": strategy, "seed": random_state, "device": device}
-    settings |= {"baseline": list(map(str, baseline)), "skip_invalid": skip_invalid}
+    files = {"baseline": baseline, "answers": label_files, "verdicts": verdicts}
+    settings |= {name: list(map(str, paths)) for name, paths in files.items()}
+    settings |= {"questions": questions, "skip_invalid": skip_invalid}
     run = run_record(data, [*sources, *verdicts], out, settings)
     run["hunt"] = {
+        # The ranking depends on it, but it is no input to key the report's own verdicts by.
+        "verdict_file": describe_files([log.path])[0],
         "questions": asked,
         "imported": len(new),
         "absent": len(absent),

@@ -1,16 +1,16 @@
 """Filling the empty cells of a table file, and handing every other cell back as it was written."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from provgraph.errors import InputError
-from provgraph.output import PathLike, protect_inputs
+from provgraph.output import PathLike, check_outputs, together
 from provgraph.registry import IMPUTERS, create
 from provgraph.tables import infer_types, read_table, require_column, write_table
 from provgraph.tables.suffixes import PARQUET, format_suffix
+from provgraph.tables.writer import require_written_format
 from provgraph.workflows.labelled import naming
 
 # Imputed decimals are cut to this many digits of their column's spread; more would be noise.
@@ -43,9 +43,9 @@ def impute_file(
     categorical
         Columns of numbers that are names, like process ids, and must get one of their own values.
     """
-    protect_inputs([out] if mask is None else [out, mask], [table])
-    if mask is not None and Path(mask).resolve() == Path(out).resolve():
-        raise InputError(f"{mask}: is named for both the table and its mask")
+    check_outputs([out, mask], [table])
+    for path in filter(None, (out, mask)):
+        require_written_format(path)
     imputer = create(IMPUTERS, method, random_state=random_state, device=device)
     cells = read_table(table, text=True, keep_empty_rows=True)
     if cells.empty:
@@ -63,9 +63,10 @@ def impute_file(
             filled[name] = estimates[name]
         elif imputed[name].any():
             filled[name] = _spelled(written, values[name], estimates[name][imputed[name]])
-    write_table(filled, out, verbatim=True)
-    if mask is not None:
-        write_table(imputed.astype(int), mask)
+    with together():
+        write_table(filled, out, verbatim=True)
+        if mask is not None:
+            write_table(imputed.astype(int), mask)
     return Imputation(imputed.sum().to_dict(), list(cells.columns[estimates.isna().any()]))
 
 

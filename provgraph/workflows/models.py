@@ -12,9 +12,10 @@ from provgraph import registry
 from provgraph.base import Classifier, Detector
 from provgraph.errors import InputError
 from provgraph.features.targets import attack_flags, require_both_classes
-from provgraph.output import protect_inputs
+from provgraph.output import check_outputs, together
 from provgraph.persist import load_model, save_model
 from provgraph.tables import read_table, write_table
+from provgraph.tables.writer import require_written_format
 from provgraph.workflows.labelled import (
     leaking_columns,
     named_columns,
@@ -52,7 +53,7 @@ def fit_table(
     Columns that number the rows or restate the label are left out, unless named in `keep`.
     `benign` adds to the labels that mean benign, and `tags` names a mapping onto five classes.
     """
-    _check_outputs([out], [table])
+    check_outputs([out], [table])
     model = registry.create(registry.TABLE_MODELS, method, **(settings or {}))
     if foreign := sorted((settings or {}).keys() - model.get_params().keys()):
         raise InputError(f"method {method} has no setting {foreign[0]}")
@@ -106,8 +107,10 @@ def score_table(
     With `adapt`, an XA-GANomaly model learns from each of `batches` parts of the table once it
     has scored that part, and is then saved there. `dashboard` is a page that explains the scores.
     """
-    _check_outputs([path for path in (out, adapt, dashboard) if path], [table])
-    protect_inputs([path for path in (out, dashboard) if path], [model_path])
+    check_outputs([out, adapt, dashboard], [table])
+    # The adapted model may take the place of the one that it grew from.
+    check_outputs([out, dashboard], [model_path])
+    require_written_format(out)
     model = load_model(model_path)
     is_detector = isinstance(model, Detector) and hasattr(model, "threshold_")
     if not is_detector and not isinstance(model, Classifier):
@@ -121,16 +124,17 @@ def score_table(
         model.set_params(device=device)
     features = _read_like_training(table, model)
 
-    with naming(table):
-        if isinstance(model, Classifier):
-            results = _predictions(model, features)
-        elif adapt or dashboard:
-            results = _monitor(model, features, batches, adapt is not None, dashboard, table.name)
-        else:
-            results = _decisions(model, features)
-    write_table(results, out)
-    if adapt:
-        save_model(model, adapt)
+    with together():
+        with naming(table):
+            if isinstance(model, Classifier):
+                results = _predictions(model, features)
+            elif adapt or dashboard:
+                results = _monitor(model, features, batches, bool(adapt), dashboard, table.name)
+            else:
+                results = _decisions(model, features)
+        if adapt:
+            save_model(model, adapt)
+        write_table(results, out)
     return results, model
 
 
@@ -159,15 +163,6 @@ def _monitor(
     if page:
         write_dashboard(page, explained, title=title, outcomes=outcomes)
     return pd.concat(results, ignore_index=True)
-
-
-def _check_outputs(outputs: list[Path], inputs: list[Path]) -> None:
-    """Refuse before the long work what would be refused after it."""
-    protect_inputs(outputs, inputs)
-    if len({path.resolve() for path in outputs}) < len(outputs):
-        raise InputError(f"{outputs[-1]}: two results cannot go to one file")
-    for path in filter(Path.is_dir, outputs):
-        raise InputError(f"{path}: is a folder; give the name of a file to write")
 
 
 def _classes(labels: pd.Series, tags: str | None, table: Path) -> np.ndarray:

@@ -1,7 +1,6 @@
 """A table of alerts through PACT: train on its start, screen the rest, and go on when it grows."""
 
 import hashlib
-import json
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,14 +9,14 @@ import numpy as np
 import pandas as pd
 import xgboost
 
-import provgraph
 from provgraph.adapt.pact import PACT, POLICIES
 from provgraph.errors import InputError
 from provgraph.features.clock import find_time_column, seconds
 from provgraph.features.targets import attack_flags, require_both_classes
-from provgraph.output import protect_inputs, replacing, require_folder
+from provgraph.output import check_outputs, together, write_json
 from provgraph.persist import load_model, save_model
 from provgraph.tables import parse_times, read_table, require_column, write_table
+from provgraph.workflows.inputs import input_files
 from provgraph.workflows.labelled import (
     leaking_columns,
     named_columns,
@@ -25,8 +24,10 @@ from provgraph.workflows.labelled import (
     read_labelled,
     typed_as_before,
 )
+from provgraph.workflows.record import RECORD, describe_run, earlier_run, require_absent
 
-DECISIONS, QUESTIONS, STATE, SUMMARY = "decisions.csv", "questions.csv", "pact.model", "run.json"
+DECISIONS, QUESTIONS, STATE = "decisions.csv", "questions.csv", "pact.model"
+_FILES = (DECISIONS, QUESTIONS, STATE, RECORD)
 
 
 def triage(
@@ -50,7 +51,9 @@ def triage(
         raise InputError(f"unknown policy {policy!r}; choose one of {', '.join(POLICIES)}")
     if not 0 < train_share < 1:
         raise InputError(f"the training share must lie between 0 and 1, not {train_share}")
-    _check_folder(out, alerts)
+    check_outputs([out / name for name in _FILES], [alerts])
+    if "policy" not in earlier_run(out):
+        require_absent(out, _FILES, "triage")
     features, labels, headerless = read_labelled(alerts, label, drop)
     assert labels is not None
     flags = attack_flags(labels, benign)
@@ -71,7 +74,13 @@ def triage(
     columns = model.features_.columns_
     # The run's own record travels in the model's file, so that one write saves everything.
     model.run_ = {
-        "settings": {"policy": policy, "train_share": train_share, "left_out": left_out},
+        "settings": {
+            "policy": policy,
+            "train_share": train_share,
+            "drop": list(drop),
+            "keep": list(keep),
+            "left_out": left_out,
+        },
         "label": labels.name,
         "benign": list(benign),
         "headerless": headerless,
@@ -85,7 +94,7 @@ def triage(
 
 def resume(alerts: Path, out: Path) -> dict[str, Any]:
     """Take the answers that have been filled into the same table, then screen its new rows."""
-    _check_folder(out, alerts)
+    check_outputs([out / name for name in _FILES], [alerts])
     model = load_model(out / STATE)
     if not hasattr(model, "run_"):
         raise InputError(f"{out / STATE}: was not written by provgraph triage")
@@ -136,10 +145,10 @@ def _screen(
     waiting = order[model.ask()]
     questions = features.iloc[waiting].rename(columns={"row": "row.1"})
     questions.insert(0, "row", waiting)
+    settings = run["settings"] | {name: run[name] for name in ("label", "benign")}
+    settings |= {"seed": model.random_state, "parameters": model.get_params()}
     summary = {
-        **run["settings"],
-        "seed": model.random_state,
-        "versions": {"provgraph": provgraph.__version__, "xgboost": xgboost.__version__},
+        **describe_run(settings, input_files([alerts]), xgboost=xgboost.__version__),
         "time_column": model.features_.time_,
         "columns": list(features),
         "trained_on": model.n_training_,
@@ -148,17 +157,12 @@ def _screen(
         "triggers": len(model.triggers_),
         "updates": model.n_updates_,
     }
-    with replacing(out / SUMMARY) as scratch:
-        scratch.write_text(json.dumps(summary, indent=2) + "\n")
-        save_model(model, out / STATE)
+    with together():
         write_table(decisions, out / DECISIONS)
         write_table(questions, out / QUESTIONS)
+        save_model(model, out / STATE)
+        write_json(summary, out / RECORD)
     return summary
-
-
-def _check_folder(out: Path, alerts: Path) -> None:
-    require_folder(out)
-    protect_inputs([out / name for name in (DECISIONS, QUESTIONS, STATE, SUMMARY)], [alerts])
 
 
 def _time_order(features: pd.DataFrame, time: str | None, start: int, path: Path) -> np.ndarray:

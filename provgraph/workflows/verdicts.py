@@ -9,7 +9,7 @@ import pandas as pd
 from provgraph.adapt.hunt import SKIP
 from provgraph.errors import InputError
 from provgraph.labels import LABEL_NAMES, UNSURE, read_labels
-from provgraph.output import replacing
+from provgraph.output import write_json
 from provgraph.tables import ID_NAMES, column_names, require_column, write_table
 from provgraph.tables.writer import append_rows
 from provgraph.workflows.results import STATE_FILES
@@ -25,9 +25,11 @@ class VerdictLog:
 
     def __init__(self, folder: Path) -> None:
         self.path, self._state = (folder / name for name in STATE_FILES)
+        self._saved = self._read_state() if self._state.exists() else None
+        self._imported = set(self.read())
         # Without hunt.json, verdicts.csv was put there, as a report's download may be.
-        imported = self._read_state() if self._state.exists() else self.read()
-        self._imported = set(imported) & self.read().keys()
+        if self._saved is not None:
+            self._imported &= self._saved
 
     def read(self) -> dict[str, str]:
         """Return the verdict on each id, in order."""
@@ -45,11 +47,13 @@ class VerdictLog:
             require_column(names, *LABEL_NAMES, source=self.path): list(verdicts.values()),
         }
         self._imported.update(imported)
-        state = {"version": HUNT_VERSION, "imported": sorted(self._imported)}
-        with replacing(self._state) as scratch:
-            scratch.write_text(json.dumps(state, indent=2) + "\n")
-        write = append_rows if self.path.exists() else write_table
-        write(pd.DataFrame(rows, dtype="str"), self.path)
+        # In this order: an id in hunt.json that verdicts.csv lacks is harmless.
+        if self._imported != self._saved:
+            write_json({"version": HUNT_VERSION, "imported": sorted(self._imported)}, self._state)
+            self._saved = set(self._imported)
+        if verdicts or not self.path.exists():
+            write = append_rows if self.path.exists() else write_table
+            write(pd.DataFrame(rows, dtype="str"), self.path)
 
     def _read_state(self) -> set[str]:
         try:
