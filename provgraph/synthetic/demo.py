@@ -47,17 +47,22 @@ def write_demo(
         One of `ATTACKS`, or None for a clean log.
     """
     host = Host(seed)
-    records = _simulate(host, events, _find_attack(attack))
+    records = simulate(host, events, _find_attack(attack))
     demo = Demo(Path(folder, "demo.cdm18.bin"), Path(folder, "demo.labels.csv"))
     with replacing(demo.log) as log, replacing(demo.labels) as labels:
         with log.open("wb") as file:
             fastavro.writer(file, SCHEMA, records, sync_marker=_SYNC_MARKER)
-        rows = (
-            f"{UUID(bytes=process.uuid)},{'attack' if process.malicious else 'benign'}\n"
-            for process in host.recorder.processes
-        )
-        labels.write_text("uuid,label\n" + "".join(rows), newline="\n")
+        write_labels(host, labels)
     return demo
+
+
+def write_labels(host: Host, path: Path) -> None:
+    """Write `uuid,label` for each process that a host has recorded."""
+    rows = (
+        f"{UUID(bytes=process.uuid)},{'attack' if process.malicious else 'benign'}\n"
+        for process in host.recorder.processes
+    )
+    path.write_text("uuid,label\n" + "".join(rows), newline="\n")
 
 
 def demo_records(
@@ -69,7 +74,7 @@ def demo_records(
     >>> name, fields["hostName"]
     ('com.bbn.tc.schema.avro.cdm18.Host', 'demo.example.org')
     """
-    return _simulate(Host(seed), events, _find_attack(attack))
+    return simulate(Host(seed), events, _find_attack(attack))
 
 
 def _find_attack(name: str | None) -> Callable[[Host], None] | None:
@@ -78,7 +83,8 @@ def _find_attack(name: str | None) -> Callable[[Host], None] | None:
     return None if name is None else ATTACKS[name]
 
 
-def _simulate(host: Host, events: int, attack: Callable[[Host], None] | None) -> Iterator[Record]:
+def simulate(host: Host, events: int, attack: Callable[[Host], None] | None) -> Iterator[Record]:
+    """Yield the records of at least `events` events on a host, with one `attack` among them."""
     rng, recorder = host.rng, host.recorder
     # Each of these starts once the log has reached a given length.
     confusers = CONFUSERS[: max(0, events) // _EVENTS_PER_CONFUSER]
