@@ -17,6 +17,10 @@ Device = Annotated[str, typer.Option(help="auto, cpu or cuda; auto uses CUDA whe
 SkipInvalid = Annotated[
     bool, typer.Option("--skip-invalid", help="Keep what is readable and count the rest.")
 ]
+Scheduler = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="A dask scheduler whose workers see the same files."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
 Baseline = Annotated[
     list[Path] | None,

@@ -13,10 +13,13 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from provgraph.errors import InputError
+from provgraph.features.groups import pairs
 from provgraph.graph.edges import type_codes
 from provgraph.graph.schema import EVENT_TYPES, NODE_REFERENCES
 
 if TYPE_CHECKING:
+    from distributed import Client
+
     from provgraph.graph.provenance import ProvenanceGraph
 
 # ADAPT's name for each view. PA is the other four side by side, in this order.
@@ -151,16 +154,20 @@ class Views(Mapping[str, View]):
         return View(matrix, ids=self.ids, columns=columns)
 
 
-def process_views(graph: ProvenanceGraph) -> Views:
-    """Return PE, PX, PP and PN with a row for every process, in the order of `graph.nodes`."""
+def process_views(graph: ProvenanceGraph, *, client: Client | None = None) -> Views:
+    """Return PE, PX, PP and PN with a row for every process, in the order of `graph.nodes`.
+
+    With a dask.distributed `client`, its workers scan the events.
+    """
     processes = graph.rows_of_kind("process")
-    ids = graph.nodes["id"].iloc[processes]
-    names, name_columns = _names(graph.node_table["names"])
-    endpoints, endpoint_columns = _endpoints(graph.node_table)
-    types, sockets = _scan_events(graph, processes, np.diff(endpoints.indptr) > 0)
+    ids = graph.node_table["id"].take(processes).to_pandas()
     parents = graph.parents[processes]
+    named = np.union1d(processes, parents[parents >= 0])
+    names, name_columns = _names(graph.node_table["names"], named)
+    endpoints, endpoint_columns = _endpoints(graph.node_table)
+    types, sockets = _scan_events(graph, processes, np.diff(endpoints.indptr) > 0, client)
     children = np.flatnonzero(parents >= 0)
-    parent_of = _ones(children, parents[children], (len(processes), graph.n_nodes))
+    parent_of = pairs(children, parents[children], (len(processes), graph.n_nodes))
     tables = {
         "PE": (sparse.csr_array(types), pd.Index(EVENT_TYPES)),
         "PX": (names[processes], name_columns),
@@ -175,7 +182,7 @@ def process_views(graph: ProvenanceGraph) -> Views:
     return Views(views)
 
 
-def process_view(graph: ProvenanceGraph, name: str = "PA") -> View:
+def process_view(graph: ProvenanceGraph, name: str = "PA", *, client: Client | None = None) -> View:
     """Return one view of a graph. As in ADAPT's tables, a process with no attribute has no row.
 
     PE holds the types of a process's events, PX its names, PP its parent's names, PN the
@@ -184,34 +191,45 @@ def process_view(graph: ProvenanceGraph, name: str = "PA") -> View:
     key = name.upper()
     if key not in VIEW_TITLES:
         raise InputError(f"unknown view {name!r}; choose one of {', '.join(VIEW_TITLES)}")
-    views = process_views(graph)
+    views = process_views(graph, client=client)
     return (views.joined if key == "PA" else views[key]).without_empty_rows()
 
 
 def _scan_events(
-    graph: ProvenanceGraph, processes: np.ndarray, is_socket: np.ndarray
+    graph: ProvenanceGraph, processes: np.ndarray, is_socket: np.ndarray, client: Client | None
 ) -> tuple[np.ndarray, sparse.csr_array]:
     """Return the event types of each process, and the sockets that share an event with it."""
-    # The extra last entries take "no node" and "not a process", so that -1 needs no special case.
-    row_of = np.full(graph.n_nodes + 1, -1, dtype=np.int32)
-    row_of[processes] = np.arange(len(processes))
-    is_socket = np.append(is_socket, False)
-    types = np.zeros((len(processes) + 1, len(EVENT_TYPES)), dtype=bool)
-    sockets = sparse.csr_array((len(processes), graph.n_nodes), dtype=bool)
-    for batch in graph.event_batches(["type", *NODE_REFERENCES]):
-        codes = type_codes(batch["type"])
-        nodes = np.stack([batch[column].to_numpy() for column in NODE_REFERENCES])
-        types[row_of[nodes], codes] = True
-        slots, events = np.nonzero(is_socket[nodes])
-        rows = row_of[nodes[:, events]]
-        touched = np.broadcast_to(nodes[slots, events], rows.shape)
-        sockets += _ones(rows[rows >= 0], touched[rows >= 0], sockets.shape)
-    return types[:-1], sockets
+    # The extra last entries take "no node", so that -1 needs no special case.
+    roles = np.zeros((2, graph.n_nodes + 1), dtype=bool)
+    roles[0, processes], roles[1, :-1] = True, is_socket
+    scan = partial(_scan_part, np.packbits(roles, axis=1), graph.n_nodes)
+    types = np.zeros((len(processes), len(EVENT_TYPES)), dtype=bool)
+    sockets = [np.empty((2, 0), np.int64)]
+    for did, used in graph.map_events(scan, ["type", *NODE_REFERENCES], client=client):
+        types[np.searchsorted(processes, did[0]), did[1]] = True
+        sockets.append(used)
+    users, used = np.hstack(sockets)
+    return types, pairs(np.searchsorted(processes, users), used, (len(processes), graph.n_nodes))
 
 
-def _names(names: pa.ChunkedArray) -> tuple[sparse.csr_array, pd.Index]:
-    lists = names.combine_chunks()
-    return _one_hot(pc.list_parent_indices(lists).to_numpy(), lists.flatten(), len(lists))
+def _scan_part(roles: np.ndarray, n_nodes: int, events: pd.DataFrame) -> list[np.ndarray]:
+    """Return the distinct pairs of process and event type, and of process and socket."""
+    is_process, is_socket = np.unpackbits(roles, axis=1, count=n_nodes + 1).view(bool)
+    nodes = np.stack([events[column].to_numpy() for column in NODE_REFERENCES])
+    slots, rows = np.nonzero(is_socket[nodes])
+    found = []
+    for actors, others in (
+        (nodes, type_codes(events["type"])),
+        (nodes[:, rows], nodes[slots, rows]),
+    ):
+        keys = (actors.astype(np.int64) << 32 | others)[is_process[actors]]
+        found.append(np.stack(np.divmod(pd.unique(keys), 1 << 32)))
+    return found
+
+
+def _names(names: pa.ChunkedArray, rows: np.ndarray) -> tuple[sparse.csr_array, pd.Index]:
+    lists = names.take(rows).combine_chunks()
+    return _one_hot(rows[pc.list_parent_indices(lists).to_numpy()], lists.flatten(), len(names))
 
 
 def _endpoints(nodes: pa.Table) -> tuple[sparse.csr_array, pd.Index]:
@@ -224,15 +242,11 @@ def _endpoints(nodes: pa.Table) -> tuple[sparse.csr_array, pd.Index]:
 
 def _one_hot(rows: np.ndarray, values: pa.Array, n_rows: int) -> tuple[sparse.csr_array, pd.Index]:
     codes, columns = pd.factorize(values.to_pandas().replace("", None))
-    return _ones(rows[codes >= 0], codes[codes >= 0], (n_rows, len(columns))), columns
+    return pairs(rows[codes >= 0], codes[codes >= 0], (n_rows, len(columns))), columns
 
 
 def _moves(old: pd.Index, new: pd.Index) -> sparse.csr_array:
     """Return the matrix that takes each position in `old` to that of its label in `new`."""
     targets = new.get_indexer(old)
     kept = np.flatnonzero(targets >= 0)
-    return _ones(kept, targets[kept], (len(old), len(new)))
-
-
-def _ones(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
-    return sparse.csr_array((np.ones(len(rows), dtype=bool), (rows, columns)), shape)
+    return pairs(kept, targets[kept], (len(old), len(new)))

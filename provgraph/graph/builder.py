@@ -1,6 +1,7 @@
 """From batches to tables. Only nodes and distinct strings stay in memory; events stream out."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -8,28 +9,26 @@ import pyarrow as pa
 from provgraph.graph import arrow, linking
 from provgraph.graph.batch import ENTITY_CODES, EVENT_CODES, LABEL, Batch, Events
 from provgraph.graph.ledger import Ledger
-from provgraph.graph.nodes import node_table, surviving_rows
-from provgraph.graph.pool import NULL, Pool, with_room
-from provgraph.graph.schema import EVENT_SCHEMA, EVENT_TYPES, TEXT, type_code
+from provgraph.graph.pool import NULL
+from provgraph.graph.schema import EVENT_SCHEMA, NODE_REFERENCES, TEXT, renumber, type_code
+from provgraph.graph.state import Known
 
 _PART_ROWS = 1 << 18
+
+Mend = Callable[[pa.Table], pa.Table]
 
 
 class GraphBuilder:
     """Takes batches in log order and passes tables of events to `emit` as they fill."""
 
-    def __init__(self, emit: Callable[[pa.Table], None]) -> None:
-        self._emit = emit
-        self._pool = Pool()
-        # Added first, so that an event's type code is also its pool code.
-        self._pool.add_all(EVENT_TYPES)
-        self._names = Pool()
-        # By host and user id, since each host numbers its own users.
-        self._user_names: dict[tuple[int, int], int] = {}
-        self._nodes = np.empty(0, linking.NODE)
-        self._meanings = np.empty(0, linking.MEANING)
-        self._counts = np.zeros(3, np.int64)
+    def __init__(self, emit: Callable[[pa.Table], None], known: Known) -> None:
+        self._emit, self._known, self._pool = emit, known, known.pool
         self._pending: list[tuple[int, Events]] = []
+
+    @property
+    def is_between_parts(self) -> bool:
+        """Whether all events so far have been emitted."""
+        return not self._pending
 
     def add(self, batch: Batch) -> None:
         """Link one batch to all that came before it."""
@@ -40,7 +39,7 @@ class GraphBuilder:
         labels = batch.entities[batch.entities["kind"] == LABEL]
         for host, user, name in labels[["host", "user", "name"]].tolist():
             if NULL not in (user, name):
-                self._user_names[host, user] = name
+                self._known.user_names[host, user] = name
         events = batch.events._replace(
             **{name: translate(getattr(batch.events, name)) for name in EVENT_CODES}
         )
@@ -51,27 +50,20 @@ class GraphBuilder:
         if sum(len(events.record) for _, events in self._pending) >= _PART_ROWS:
             self._flush()
 
-    def finish(self, ledger: Ledger) -> tuple[pa.Table, np.ndarray | None]:
-        """Emit the last events, note the counts in `ledger`, and return the node table.
+    def finish(self, ledger: Ledger) -> Mend | None:
+        """Emit the last events, and note the counts in `ledger`.
 
         If a thread was used before its declaration folded it into a process, the events already
-        emitted hold outdated rows; the second result then gives each old row's new one.
+        emitted hold outdated rows; the result must then be applied to each table of them.
         """
         self._flush()
-        n_nodes, ledger.folded, ledger.redeclared = self._counts.tolist()
-        nodes = self._nodes[:n_nodes]
-        kept, new_rows = surviving_rows(nodes["merged_into"])
-        ledger.placeholders = int(np.count_nonzero(nodes["origin"][kept] == linking.PLACEHOLDER))
-        table = node_table(
-            nodes,
-            kept,
-            new_rows,
-            self._meanings["label"],
-            self._user_names,
-            self._pool,
-            self._names,
-        )
-        return table, None if kept.all() else new_rows[:-1]
+        new_rows = self._known.drop_merged()
+        _, ledger.folded, ledger.redeclared = self._known.counts.tolist()
+        origins = self._known.used_nodes["origin"]
+        ledger.placeholders = int(np.count_nonzero(origins == linking.PLACEHOLDER))
+        if new_rows is None:
+            return None
+        return partial(renumber, columns=NODE_REFERENCES, new_rows=pa.array(new_rows))
 
     def _state_with_room(self, batch: Batch) -> linking.State:
         n_events, n_entities = len(batch.events.record), len(batch.entities)
@@ -79,17 +71,16 @@ class GraphBuilder:
         n_started = int(np.count_nonzero(linking.STARTS_PROCESS[batch.events.type]))
         n_names = n_entities + 4 * n_events
         self._pool.reserve(n_started, n_started * linking.MAX_NAME_BYTES)
-        self._names.reserve(n_names, 8 * n_names)
-        n_nodes = int(self._counts[linking.N_NODES]) + len(batch.pool) + n_executed
-        self._nodes = _with_null_room(self._nodes, n_nodes)
-        self._meanings = _with_null_room(self._meanings, len(self._pool) + n_started)
+        known = self._known
+        known.names.reserve(n_names, 8 * n_names)
+        known.reserve(len(batch.pool) + n_executed, n_started)
         scratch = np.zeros(16, np.uint8)
         return linking.State(
-            self._nodes,
-            self._meanings,
-            self._counts,
-            self._pool.arrays,
-            self._names.arrays,
+            known.nodes,
+            known.meanings,
+            known.counts,
+            known.pool.arrays,
+            known.names.arrays,
             scratch,
             batch.fixed_names,
         )
@@ -116,9 +107,3 @@ class GraphBuilder:
         if field.nullable:
             return arrow.numbers(values, field.type)
         return arrow.column(values, field.type)
-
-
-def _with_null_room(rows: np.ndarray, n_needed: int) -> np.ndarray:
-    longer = with_room(rows, len(rows), n_needed)
-    longer[len(rows) :].view(np.int8).fill(NULL)
-    return longer

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+import tempfile
+from contextlib import ExitStack
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from provgraph.compiled import kernel
 from provgraph.graph.schema import NODE_REFERENCES
 
 if TYPE_CHECKING:
@@ -16,15 +20,39 @@ if TYPE_CHECKING:
 
     from provgraph.graph.provenance import ProvenanceGraph
 
+# Links of more events than this, 50 MB of them, are kept in a temporary file.
+_MAX_IN_MEMORY = 1 << 21
 
-class EventGraph(NamedTuple):
+
+class EventGraph:
     """Node i is row i of `graph.events`. It points to the next event of each entity it touches.
 
     Linking successive events, not all pairs, keeps at most three edges per event, and every
     earlier event of an entity still reaches every later one.
+
+    Attributes
+    ----------
+    links : ndarray of shape (events, 2, entities of an event)
+        The previous and the next event of each of an event's entities, or -1.
     """
 
-    adjacency: sparse.csr_array
+    def __init__(self, links: np.ndarray) -> None:
+        self.links = links
+
+    @cached_property
+    def adjacency(self) -> sparse.csr_array:
+        """All edges, in memory."""
+        following = self.links[:, 1]
+        sources, slots = np.nonzero(following >= 0)
+        cells = np.ones(len(sources), dtype=bool), (sources, following[sources, slots])
+        return sparse.csr_array(cells, shape=(len(following),) * 2)
+
+    def surroundings(self, rows: np.ndarray) -> sparse.csr_array:
+        """Return these rows of the undirected adjacency, with each event linked to itself too."""
+        near = np.column_stack([rows, self.links[rows].reshape(len(rows), -1)])
+        places, slots = np.nonzero(near >= 0)
+        cells = np.ones(len(places), dtype=bool), (places, near[places, slots])
+        return sparse.csr_array(cells, shape=(len(rows), len(self.links)))
 
     def to_networkx(self, attributes: pd.DataFrame | None = None) -> nx.DiGraph:
         """Return a directed graph; `attributes` has one row per event."""
@@ -49,20 +77,50 @@ class EventGraph(NamedTuple):
 
 def event_graph(graph: ProvenanceGraph) -> EventGraph:
     """Return the graph whose nodes are the events of `graph`, linked in the order of the log."""
-    return EventGraph(link_successive(graph.event_frame(NODE_REFERENCES).to_numpy()))
+    shape = graph.n_events, 2, len(NODE_REFERENCES)
+    dtype = np.int32 if graph.n_events < 2**31 else np.int64
+    latest = np.full(graph.n_nodes, -1)
+    with ExitStack() as files:
+        if graph.n_events <= _MAX_IN_MEMORY:
+            open_links = partial(np.asarray, np.empty(shape, dtype))
+        else:
+            # Mapped anew for each batch, so that pages already written do not stay in memory.
+            file = files.enter_context(tempfile.TemporaryFile())
+            for _ in range(0, graph.n_events, _MAX_IN_MEMORY):
+                # Through a map, a full disk would end the process without a message.
+                file.write(np.zeros((_MAX_IN_MEMORY, *shape[1:]), dtype).data)
+            open_links = partial(np.memmap, file, dtype, "r+", shape=shape)
+        for batch in graph.event_batches(NODE_REFERENCES):
+            entities = np.array(batch, np.int64, order="C")
+            _link(entities, batch.index[0], latest, np.asarray(open_links()))
+        return EventGraph(open_links())
 
 
 def link_successive(entities: np.ndarray) -> sparse.csr_array:
     """Link each row to the next row that holds one of its entities, in any column.
 
-    Entities are integers; negative ones stand for none.
+    Entities are numbered from 0; negative ones stand for none.
 
     >>> np.argwhere(link_successive(np.array([[7, 8], [9, -1], [8, 9]])).toarray()).tolist()
     [[0, 2], [1, 2]]
     """
-    n_rows, n_columns = entities.shape
-    cells = np.argsort(entities, axis=None, kind="stable")
-    entity, row = entities.ravel()[cells], cells // n_columns
-    linked = (entity[1:] == entity[:-1]) & (entity[1:] >= 0) & (row[1:] != row[:-1])
-    ends = row[:-1][linked], row[1:][linked]
-    return sparse.csr_array((np.ones(linked.sum(), dtype=bool), ends), shape=(n_rows, n_rows))
+    links = np.empty((len(entities), 2, entities.shape[1]), np.int32)
+    latest = np.full(entities.max(initial=0) + 1, -1)
+    _link(np.array(entities, np.int64, order="C"), 0, latest, links)
+    return EventGraph(links).adjacency
+
+
+@kernel
+def _link(entities: np.ndarray, start: int, latest: np.ndarray, links: np.ndarray) -> None:
+    """Link the rows from `start` on. `latest` has each entity's last cell, counted row by row."""
+    width = entities.shape[1]
+    for row in range(start, start + len(entities)):
+        for slot in range(width):
+            links[row, 0, slot] = links[row, 1, slot] = -1
+            entity = entities[row - start, slot]
+            if entity < 0:
+                continue
+            cell = latest[entity]
+            if 0 <= cell < row * width:
+                links[row, 0, slot], links[cell // width, 1, cell % width] = cell // width, row
+            latest[entity] = row * width + slot

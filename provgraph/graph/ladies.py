@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from provgraph.errors import InputError
+from provgraph.graph.event_graph import EventGraph
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
@@ -57,6 +60,7 @@ class LadiesSampler:
     ----------
     adjacency
         A square matrix, non-zero where two nodes are linked. Direction and weight are ignored.
+        Or an `EventGraph`, of which only the links around each sample are then read.
     layer_size
         The number of seeds, and of draws in each further layer. Draws are with replacement,
         which keeps the reweighting exact, so a layer may hold fewer distinct nodes.
@@ -73,7 +77,7 @@ class LadiesSampler:
 
     def __init__(
         self,
-        adjacency: sparse.sparray,
+        adjacency: sparse.sparray | EventGraph,
         *,
         layer_size: int = 64,
         n_layers: int = 2,
@@ -83,24 +87,32 @@ class LadiesSampler:
             raise InputError(
                 f"layer_size and n_layers must be at least 1, not {layer_size} and {n_layers}"
             )
-        self.propagation = normalised_adjacency(adjacency)
+        self._propagation: Callable[[np.ndarray], sparse.csr_array]
+        if isinstance(adjacency, EventGraph):
+            self._n_nodes = len(adjacency.links)
+            self._propagation = partial(_normalised_rows, adjacency)
+        else:
+            matrix = normalised_adjacency(adjacency)
+            self._n_nodes, self._propagation = matrix.shape[0], matrix.__getitem__
+        if not self._n_nodes:
+            raise InputError("the graph is empty, so there is nothing to sample")
         self.layer_size = layer_size
         self.n_layers = n_layers
         self._rng = np.random.default_rng(random_state)
 
     def probabilities(self, layer: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the nodes that can be drawn below `layer`, and the probability of each."""
-        reachable, _, probability = _importance(self.propagation[np.asarray(layer)])
+        reachable, _, probability = _importance(self._propagation(np.asarray(layer)))
         return reachable, probability
 
     def sample(self, seeds: np.ndarray | None = None) -> Subgraph:
         """Return a subgraph grown from `seeds`, by default nodes drawn uniformly."""
         if seeds is None:
-            n_nodes = self.propagation.shape[0]
+            n_nodes = self._n_nodes
             seeds = self._rng.choice(n_nodes, min(self.layer_size, n_nodes), replace=False)
         subgraph = Subgraph([np.asarray(seeds)], [])
         for _ in range(self.n_layers):
-            rows = self.propagation[subgraph.layers[-1]]
+            rows = self._propagation(subgraph.layers[-1])
             reachable, columns, probability = _importance(rows)
             draws = self._rng.multinomial(self.layer_size, probability)
             weights = rows.data * (draws / (self.layer_size * probability))[columns]
@@ -117,9 +129,18 @@ def normalised_adjacency(adjacency: sparse.sparray) -> sparse.csr_array:
     if linked.shape[0] != linked.shape[1] or not linked.shape[0]:
         raise InputError(f"an adjacency matrix is square and not empty; got shape {linked.shape}")
     linked = linked + linked.T + sparse.eye_array(linked.shape[0], dtype=bool, format="csr")
+    return _scaled(linked, np.diff(linked.indptr)[linked.indices])
+
+
+def _normalised_rows(events: EventGraph, rows: np.ndarray) -> sparse.csr_array:
+    linked = events.surroundings(rows)
+    return _scaled(linked, np.diff(events.surroundings(linked.indices).indptr))
+
+
+def _scaled(linked: sparse.csr_array, far_degrees: np.ndarray) -> sparse.csr_array:
+    """Divide each link by the root of both its ends' degrees, given those of the column ends."""
     degree = np.diff(linked.indptr)
-    scale = degree**-0.5
-    weights = np.repeat(scale, degree) * scale[linked.indices]
+    weights = np.repeat(degree**-0.5, degree) * far_degrees**-0.5
     return sparse.csr_array((weights, linked.indices, linked.indptr), shape=linked.shape)
 
 

@@ -9,31 +9,14 @@ from provgraph.graph.ids import derived_id, id_text
 from provgraph.graph.linking import PLACEHOLDER
 from provgraph.graph.pool import NULL, Pool
 from provgraph.graph.schema import KINDS, NODE_SCHEMA, TIME, Kind
+from provgraph.graph.state import Known
 
 
-def surviving_rows(merged_into: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return which nodes were not merged, and each node's final row, followed by one for NULL."""
-    kept = merged_into == NULL
-    owner = np.where(kept, np.arange(len(kept)), merged_into)
-    while not kept[owner].all():
-        owner = owner[owner]
-    return kept, np.append((np.cumsum(kept) - 1)[owner], NULL).astype(np.int32)
-
-
-def node_table(
-    nodes: np.ndarray,
-    kept: np.ndarray,
-    new_rows: np.ndarray,
-    labels: np.ndarray,
-    user_names: dict[tuple[int, int], int],
-    pool: Pool,
-    names: Pool,
-) -> pa.Table:
-    """Return the kept nodes in the layout of `NODE_SCHEMA`."""
-    if not kept.all():
-        nodes = nodes[kept]
+def node_table(known: Known) -> pa.Table:
+    """Return the nodes in the layout of `NODE_SCHEMA`."""
+    nodes, pool, labels = known.used_nodes, known.pool, known.meanings["label"]
     rows = np.arange(len(nodes), dtype=np.int32)
-    parent = _without_cycles(new_rows[nodes["parent"]])
+    parent = _without_cycles(nodes["parent"].copy())
 
     def label(codes: np.ndarray, fallback: np.ndarray | int) -> np.ndarray:
         found = np.where(codes == NULL, NULL, labels[codes] if len(labels) else NULL)
@@ -46,13 +29,13 @@ def node_table(
     user = np.where(nodes["user"] == NULL, label(nodes["principal"], NULL), nodes["user"])
     has_user, user_name = user != NULL, np.full(len(nodes), NULL, np.int32)
     accounts = zip(nodes["host"][has_user].tolist(), user[has_user].tolist(), strict=True)
-    user_name[has_user] = [user_names.get(account, NULL) for account in accounts]
+    user_name[has_user] = [known.user_names.get(account, NULL) for account in accounts]
     columns = {
         "node": arrow.column(rows, pa.int32()),
         "id": id_text(_ids(nodes, pool)),
         "kind": text(pool.add_all(KINDS)[nodes["kind"]]),
         "host": text(host),
-        "names": _name_lists(pool, names, kept, new_rows),
+        "names": _name_lists(pool, known.name_pairs, len(nodes)),
         "user": text(user),
         "user_name": text(user_name),
         "parent": arrow.numbers(parent, pa.int32()),
@@ -99,11 +82,9 @@ def _ids(nodes: np.ndarray, pool: Pool) -> pa.FixedSizeBinaryArray:
     return pool.to_arrow().take(arrow.column(ids, pa.int32())).cast(pa.binary(16))
 
 
-def _name_lists(pool: Pool, names: Pool, kept: np.ndarray, new_rows: np.ndarray) -> pa.Array:
-    pairs = names.arrays.data[: names.n_bytes].view("<i4").reshape(-1, 2)
-    pairs = pairs[kept[pairs[:, 0]]]
-    rows = new_rows[pairs[:, 0]]
-    ends = np.cumsum(np.bincount(rows, minlength=np.count_nonzero(kept)))
+def _name_lists(pool: Pool, pairs: np.ndarray, n_nodes: int) -> pa.Array:
+    rows = pairs[:, 0]
+    ends = np.cumsum(np.bincount(rows, minlength=n_nodes))
     offsets = arrow.column(np.append(0, ends).astype(np.int32), pa.int32())
     values = arrow.texts(pool, pairs[np.argsort(rows, kind="stable"), 1]).dictionary_decode()
     return pa.ListArray.from_arrays(offsets, values)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -22,11 +22,17 @@ from provgraph.graph.ids import id_text
 from provgraph.graph.ledger import Ledger
 from provgraph.graph.schema import EVENT_SCHEMA, NODE_REFERENCES, TIME, renumber
 from provgraph.graph.stages import STAGES, stage_types
+from provgraph.graph.store_writer import StoreWriter, creating
 from provgraph.output import PathLike
+from provgraph.parallel import in_order, require_shared
 
 if TYPE_CHECKING:
     import networkx as nx
+    from distributed import Client
     from torch_geometric.data import Data
+
+Result = TypeVar("Result")
+Part = Path | pa.Table
 
 _BATCH_ROWS = 1 << 19
 
@@ -48,12 +54,14 @@ class ProvenanceGraph:
     def open(cls, path: PathLike) -> ProvenanceGraph:
         """Open a store. Events stay on disk until they are asked for."""
         ledger = store.read_ledger(path)
-        return cls(store.read_nodes(path), store.open_events(path), ledger)
+        return cls(store.read_nodes(path), store.open_events(store.check_events(path)), ledger)
 
     def save(self, path: PathLike) -> None:
         """Write the graph as a store."""
-        with store.creating(path) as writer:
-            for table in self._event_tables(EVENT_SCHEMA.names):
+        with creating(path) as work, closing(StoreWriter(work / "store")) as writer:
+            for part, _ in self._parts(EVENT_SCHEMA.names):
+                with self._scanning():
+                    table = _loaded(part, EVENT_SCHEMA.names)
                 writer.add_events(table)
             writer.finish(self.node_table, self.ledger)
 
@@ -93,17 +101,47 @@ class ProvenanceGraph:
         """Return the rows of the nodes of the given kinds, such as "process"."""
         return np.flatnonzero(pc.is_in(self.node_table["kind"], pa.array(kinds, pa.string())))
 
-    def event_frame(self, columns: Sequence[str]) -> pd.DataFrame:
-        """Return the given columns of all events, with text as categoricals."""
+    def rows_of(self, ids: Sequence[str] | pd.Series | pd.Index) -> np.ndarray:
+        """Return the row of each id that is spelled as in `nodes`, or else -1."""
+        # Hashing the ids asked for is far cheaper than hashing all.
+        wanted = pa.chunked_array([pa.array(ids, pa.string())]).combine_chunks().dictionary_encode()
+        places = pc.index_in(self.node_table["id"], wanted.dictionary).fill_null(-1).to_numpy()
+        rows = np.full(len(wanted.dictionary) + 1, -1)
+        rows[places[places >= 0]] = np.flatnonzero(places >= 0)
+        return rows[wanted.indices.fill_null(-1).to_numpy()]
+
+    def event_frame(self, columns: Sequence[str], rows: range | None = None) -> pd.DataFrame:
+        """Return the given columns of all events or a run of them, with text as categoricals."""
+        start, stop = (0, self.n_events) if rows is None else (rows.start, rows.stop)
+        tables = [EVENT_SCHEMA.empty_table().select(columns)]
         with self._scanning():
-            return _to_frame(self.event_data.to_table(columns=list(columns)))
+            for part, own in self._parts(columns):
+                first, last = max(start, own.start), min(stop, own.stop)
+                if first < last:
+                    tables.append(_loaded(part, columns).slice(first - own.start, last - first))
+        return _to_frame(pa.concat_tables(tables), start)
 
     def event_batches(self, columns: Sequence[str]) -> Iterator[pd.DataFrame]:
         """Yield `event_frame` in pieces of bounded size, each with categories of its own."""
-        offset = 0
-        for table in self._event_tables(columns):
-            yield _to_frame(table).set_axis(pd.RangeIndex(offset, offset + len(table)))
-            offset += len(table)
+        return self.map_events(lambda batch: batch, columns)
+
+    def map_events(
+        self,
+        function: Callable[[pd.DataFrame], Result],
+        columns: Sequence[str],
+        *,
+        client: Client | None = None,
+    ) -> Iterator[Result]:
+        """Yield `function` of each of `event_batches`, run on threads or on a dask cluster.
+
+        The workers of a `client` read a store's files themselves.
+        """
+        tasks = (
+            partial(_apply, function, part, columns, rows.start, shared=client is not None)
+            for part, rows in self._parts(columns)
+        )
+        with self._scanning():
+            yield from in_order(tasks, client)
 
     def edges(self) -> pd.DataFrame:
         """Return `source`, `target` and `event` (a row of `events`), along the information flow."""
@@ -138,12 +176,23 @@ class ProvenanceGraph:
         """Return a PyG graph whose node features are one-hot kinds, in the order of `nodes`."""
         return export.to_pyg(self.nodes, self.event_frame(["time", "type"]), self.edges())
 
-    def _event_tables(self, columns: Sequence[str]) -> Iterator[pa.Table]:
-        batches = self.event_data.to_batches(
-            columns=list(columns), batch_size=_BATCH_ROWS, batch_readahead=1, fragment_readahead=1
-        )
+    def _parts(self, columns: Sequence[str]) -> Iterator[tuple[Part, range]]:
+        """Yield each piece of the events, as a file or in memory, with its rows."""
+        start = 0
+        for fragment, n_rows in self._fragments:
+            if not isinstance(fragment, ds.FileFragment):
+                table = fragment.to_table(columns=list(columns))
+                for offset in range(0, n_rows, _BATCH_ROWS):
+                    piece = table.slice(offset, _BATCH_ROWS)
+                    yield piece, range(start + offset, start + offset + len(piece))
+            elif n_rows:
+                yield Path(fragment.path), range(start, start + n_rows)
+            start += n_rows
+
+    @cached_property
+    def _fragments(self) -> list[tuple[ds.Fragment, int]]:
         with self._scanning():
-            yield from (pa.Table.from_batches([batch]) for batch in batches if batch.num_rows)
+            return [(each, each.count_rows()) for each in self.event_data.get_fragments()]
 
     @contextmanager
     def _scanning(self) -> Iterator[None]:
@@ -151,6 +200,8 @@ class ProvenanceGraph:
         try:
             yield
         except OSError as error:
+            if not isinstance(self.event_data, ds.FileSystemDataset):
+                raise
             folder = Path(self.event_data.files[0]).parents[1]
             raise InputError(f"{folder}: not a whole provgraph store ({error})") from error
 
@@ -181,7 +232,24 @@ class ProvenanceGraph:
 _NULLABLE = {pa.int64(): pd.Int64Dtype()}.get
 
 
-def _to_frame(table: pa.Table) -> pd.DataFrame:
+def _loaded(part: Part, columns: Sequence[str]) -> pa.Table:
+    return store.read_part(part, columns) if isinstance(part, Path) else part
+
+
+def _apply(
+    function: Callable[[pd.DataFrame], Result],
+    part: Part,
+    columns: Sequence[str],
+    start: int,
+    *,
+    shared: bool,
+) -> Result:
+    if shared and isinstance(part, Path):
+        require_shared(part)
+    return function(_to_frame(_loaded(part, columns), start))
+
+
+def _to_frame(table: pa.Table, start: int = 0) -> pd.DataFrame:
     for column in set(NODE_REFERENCES) & set(table.column_names):
         position = table.column_names.index(column)
         table = table.set_column(position, column, table[column].fill_null(-1))
@@ -189,6 +257,7 @@ def _to_frame(table: pa.Table) -> pd.DataFrame:
         text = pa.chunked_array(map(id_text, table["uuid"].chunks), pa.string())
         table = table.set_column(table.column_names.index("uuid"), "uuid", text)
     frame = table.to_pandas(types_mapper=_NULLABLE)
+    frame.index = pd.RangeIndex(start, start + len(frame))
     # How the log was cut into parts must not show in the order of categories.
     for column in frame.select_dtypes("category"):
         frame[column] = frame[column].cat.reorder_categories(

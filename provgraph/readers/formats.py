@@ -14,18 +14,20 @@ class Format(NamedTuple):
     """`read` takes all sources of the format, in the order of their parts, and yields tasks.
 
     Tasks may run at the same time, but their batches reach the builder in the order yielded.
+    Unless the format is `joint`, each source can also be read without the others.
     """
 
     name: str
     recognises: Callable[[bytes], bool]
     read: Callable[[list[Source]], Iterator[Task]]
+    joint: bool = False
 
 
 FORMATS = (
     Format("CDM Avro", cdm.is_avro, cdm.read_avro),
     Format("Sysmon evtx", sysmon.is_evtx, sysmon.read_evtx),
     Format("Sysmon XML", sysmon.is_xml, sysmon.read_xml),
-    Format("auditd", auditd.is_audit_log, auditd.read),
+    Format("auditd", auditd.is_audit_log, auditd.read, joint=True),
     Format("CDM JSON", cdm.is_json, cdm.read_json),
     Format("CADETS sensor JSON", cadets_sensor.is_sensor_json, cadets_sensor.read),
     Format("Sysmon JSON", sysmon.is_json, sysmon.read_json),

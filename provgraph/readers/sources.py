@@ -6,8 +6,9 @@ import tarfile
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from itertools import filterfalse
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
@@ -16,6 +17,7 @@ from xopen import xopen
 
 from provgraph.errors import InputError
 from provgraph.graph.pool import PADDING
+from provgraph.output import is_scratch
 from provgraph.tables import is_table
 
 HEAD_BYTES = 1 << 16
@@ -31,17 +33,23 @@ _DAMAGE = Exception
 class Source:
     """One file or archive member, decompressed as it is read.
 
-    `head` is its beginning, by which its format is recognised. `named` tells whether the user
-    gave it by name. `damage` describes a failure to decompress, once reading has met it.
+    `file` is the file on disk that it is, or is in, and `named` tells whether the user gave it by
+    name. `head` is its beginning, by which its format is recognised. `damage` describes a failure
+    to decompress, once reading has met it.
     """
 
     name: str
     named: bool
     size: int
     open_stored: Callable[[], Any]
+    file: Path = field(default_factory=Path)
     head: bytes = b""
     damage: str | None = None
     on_read: Callable[[float], None] = lambda n_bytes: None
+
+    def member(self, name: str, size: int, open_stored: Callable[[], Any]) -> "Source":
+        """Return a member of this archive."""
+        return _read_head(Source(f"{self.name}/{name}", False, size, open_stored, self.file))
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
@@ -132,7 +140,7 @@ def open_sources(paths: Iterable[Path]) -> Iterator[list[Source]]:
     with ExitStack() as archives:
         sources = []
         for path, named in _files(paths):
-            source = Source(str(path), named, path.stat().st_size, partial(path.open, "rb"))
+            source = Source(str(path), named, path.stat().st_size, partial(path.open, "rb"), path)
             _read_head(source)
             if source.head.startswith(b"PK\x03\x04") and not is_table(path):  # xlsx is a zip.
                 members = _zip_members(source, archives)
@@ -166,7 +174,7 @@ def part_order(name: str) -> tuple[list[str | int], list[int]]:
 def files_within(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     """Yield a folder's files. Unlike `rglob`, follow links and fail on what may not be listed."""
     if (real := folder.resolve()) not in above:
-        for entry in sorted(folder.iterdir()):
+        for entry in sorted(filterfalse(is_scratch, folder.iterdir())):
             if entry.is_dir():
                 yield from files_within(entry, (*above, real))
             elif entry.is_file():
@@ -198,9 +206,7 @@ def _zip_members(archive: Source, archives: ExitStack) -> list[Source]:
     try:
         file = archives.enter_context(zipfile.ZipFile(archives.enter_context(archive.open())))
         return [
-            _read_head(
-                Source(f"{archive.name}/{m.filename}", False, m.file_size, partial(file.open, m))
-            )
+            archive.member(m.filename, m.file_size, partial(file.open, m))
             for m in file.infolist()
             if not m.is_dir()
         ]
@@ -222,8 +228,7 @@ def _tar_members(archive: Source, archives: ExitStack) -> list[Source]:
             offset = member.offset
             if member.isfile():
                 opener = partial(file.extractfile, member)
-                source = Source(f"{archive.name}/{member.name}", False, member.size, opener)
-                members.append(_read_head(source))
+                members.append(archive.member(member.name, member.size, opener))
         # tarfile takes a bad header for the end, and never reaches the compression's checksum.
         offset = stream.seek(file.offset)
         ending = stream.read(CHUNK_BYTES)

@@ -1,22 +1,27 @@
-"""Reading logs: into a graph in memory, into a store, or only for their counts."""
+"""Reading logs: into a graph, into a store, or only for their counts."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 import pyarrow as pa
 
 from provgraph.graph import store
+from provgraph.graph.builder import GraphBuilder, Mend
 from provgraph.graph.ledger import Ledger
-from provgraph.graph.schema import EVENT_SCHEMA
+from provgraph.graph.nodes import node_table
+from provgraph.graph.state import Known
 from provgraph.output import PathLike
-from provgraph.readers.reading import read_logs
+from provgraph.readers.ingestion import write_store
+from provgraph.readers.plan import planning
+from provgraph.readers.reading import read_plan
 
 if TYPE_CHECKING:
     import pandas as pd
+    from distributed import Client
 
     from provgraph.graph.provenance import ProvenanceGraph
 
@@ -28,7 +33,8 @@ def read_trace(
 ) -> ProvenanceGraph:
     """Return the graph of log files, folders, archives or event tables, or open a store.
 
-    The events of logs are held in memory; for a large log, `ingest` it and read the store.
+    Beyond two million, the events of logs go to a temporary folder, which lasts as long as the
+    graph. To read a large log only once, `ingest` it and open the store.
 
     Parameters
     ----------
@@ -37,35 +43,46 @@ def read_trace(
     skip_invalid
         Count damaged records in the ledger and go on, instead of raising InputError.
     """
-    import pyarrow.dataset as ds
-
     from provgraph.graph.provenance import ProvenanceGraph
+    from provgraph.graph.spill import Spill
 
     logs = _flatten(inputs)
     if folder := _only_store(logs):
         return ProvenanceGraph.open(folder)
-    parts: list[pa.Table] = []
-    nodes, ledger, mend = read_logs(logs, parts.append, columns or {}, skip_invalid)
-    if mend is not None:
-        parts = [mend(part) for part in parts]
-    events = pa.concat_tables(parts) if parts else EVENT_SCHEMA.empty_table()
-    return ProvenanceGraph(nodes, ds.dataset(events), ledger)
+    events = Spill()
+    nodes, ledger, mend = _read(logs, events.add, columns or {}, skip_invalid)
+    return ProvenanceGraph(nodes, events.dataset(mend), ledger)
 
 
 def ingest(
     *inputs: Inputs,
     out: PathLike,
+    append: bool = False,
     columns: Mapping[str, str] | None = None,
     skip_invalid: bool = False,
+    client: Client | None = None,
 ) -> Ledger:
-    """Stream what `read_trace` reads into a store, in memory that follows entities, not events."""
-    with store.creating(out) as writer:
-        logs = _flatten(inputs)
-        nodes, ledger, mend = read_logs(logs, writer.add_events, columns or {}, skip_invalid)
-        if mend is not None:
-            writer.rewrite_events(mend)
-        writer.finish(nodes, ledger)
-    return ledger
+    """Stream what `read_trace` reads into a store, in memory that follows entities, not events.
+
+    After an interruption, the same call goes on from near where it stopped.
+
+    Parameters
+    ----------
+    append
+        Add to the store at `out`, if there is one, and not replace it. Logs that it holds already
+        are passed over.
+    client
+        A dask.distributed client, whose workers then decode the files. They must see the files and
+        the folder above `out` under the same paths.
+    """
+    return write_store(
+        _flatten(inputs),
+        Path(out).expanduser(),
+        append=append,
+        columns=columns or {},
+        skip_invalid=skip_invalid,
+        client=client,
+    )
 
 
 def survey(*inputs: Inputs, skip_invalid: bool = False) -> tuple[pa.Table, Ledger]:
@@ -74,7 +91,21 @@ def survey(*inputs: Inputs, skip_invalid: bool = False) -> tuple[pa.Table, Ledge
     if folder := _only_store(logs):
         store.check_events(folder)
         return store.read_nodes(folder), store.read_ledger(folder)
-    return read_logs(logs, lambda events: None, {}, skip_invalid)[:2]
+    return _read(logs, lambda events: None, {}, skip_invalid)[:2]
+
+
+def _read(
+    logs: list[Path | pd.DataFrame],
+    emit: Callable[[pa.Table], None],
+    columns: Mapping[str, str],
+    skip_invalid: bool,
+) -> tuple[pa.Table, Ledger, Mend | None]:
+    known = Known()
+    builder = GraphBuilder(emit, known)
+    with planning(logs, columns) as plan:
+        read_plan(plan, builder, skip_invalid=skip_invalid)
+    mend = builder.finish(plan.ledger)
+    return node_table(known), plan.ledger, mend
 
 
 def _flatten(inputs: Iterable[Inputs]) -> list[Path | pd.DataFrame]:

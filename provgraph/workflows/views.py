@@ -1,24 +1,48 @@
 """From logs, a store or view tables to a folder of views in ADAPT's layout."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
 
 from provgraph.features.view_files import view_paths, write_views
 from provgraph.features.views import Views, process_views
+from provgraph.graph.store import is_store
 from provgraph.output import protect_inputs, require_folder
-from provgraph.workflows.inputs import input_files, read_inputs
+from provgraph.readers.trace import ingest, read_trace
+from provgraph.workflows.inputs import Data, holds_views, input_files, read_inputs
 from provgraph.workflows.summary import summarise
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 def export_views(
-    inputs: Sequence[Path], out: Path, *, skip_invalid: bool = False
+    inputs: Sequence[Path], out: Path, *, skip_invalid: bool = False, client: Client | None = None
 ) -> tuple[dict[Path, tuple[int, int]], dict[str, Any] | None]:
     """Write the views of `inputs`; return each file's shape and, for a log, its summary."""
     require_folder(out)
     # A folder of logs that gained views would from then on be read as views.
     protect_inputs([out, *view_paths(out)], [*inputs, *input_files(inputs)])
-    data = read_inputs(inputs, skip_invalid=skip_invalid)
-    if isinstance(data, Views):
-        return write_views(data, out), None
-    return write_views(process_views(data), out), summarise(data.node_table, data.ledger)
+    with _reading(inputs, out, skip_invalid, client) as data:
+        if isinstance(data, Views):
+            return write_views(data, out), None
+        views = process_views(data, client=client)
+    return write_views(views, out), summarise(data.node_table, data.ledger)
+
+
+@contextmanager
+def _reading(
+    inputs: Sequence[Path], out: Path, skip_invalid: bool, client: Client | None
+) -> Iterator[Data]:
+    if client is None or any(is_store(path) or holds_views(path) for path in inputs):
+        yield read_inputs(inputs, skip_invalid=skip_invalid)
+        return
+    # Workers can reach events only in a store, and see the results' folder but not our own /tmp.
+    out.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".partial-", dir=out) as folder:
+        ingest(inputs, out=Path(folder, "store"), skip_invalid=skip_invalid, client=client)
+        yield read_trace(Path(folder, "store"))

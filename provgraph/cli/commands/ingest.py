@@ -4,25 +4,34 @@ from typing import Annotated
 import typer
 
 from provgraph.cli import display, options
+from provgraph.cli.notes import showing_notes
 from provgraph.errors import InputError
 
 
 def command(
     logs: Annotated[list[Path], typer.Argument(help="Log files, folders or archives.")],
     out: Annotated[Path, typer.Option(help="Folder for the store.")],
+    append: Annotated[
+        bool, typer.Option("--append", help="Add the logs that are new to the store, if any.")
+    ] = False,
     column: Annotated[
         list[str] | None,
         typer.Option(help="An event table's own name for a column, as in time=ts; repeatable."),
     ] = None,
     skip_invalid: options.SkipInvalid = False,
+    scheduler: options.Scheduler = None,
 ) -> None:
-    """Read logs into a store, which every other command opens at once."""
+    """Read logs into a store, which other commands open at once. Run it again to resume."""
     from provgraph.graph.store import read_nodes
+    from provgraph.parallel import connecting
     from provgraph.readers.trace import ingest
     from provgraph.workflows.summary import summarise
 
     if any("=" not in pair for pair in column or ()):
         raise InputError("--column takes a pair such as time=ts")
     columns = dict(pair.split("=", 1) for pair in column or ())
-    ledger = ingest(logs, out=out, columns=columns, skip_invalid=skip_invalid)
-    display.show_summary(summarise(read_nodes(out, ["kind"]), ledger))
+    with connecting(scheduler) as client, showing_notes():
+        ledger = ingest(
+            logs, out=out, append=append, columns=columns, skip_invalid=skip_invalid, client=client
+        )
+    display.show_summary(summarise(read_nodes(out.expanduser(), ["kind"]), ledger))

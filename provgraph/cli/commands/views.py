@@ -3,12 +3,17 @@ from provgraph.output import printable
 
 
 def command(
-    inputs: options.Inputs, out: options.OutFolder, skip_invalid: options.SkipInvalid = False
+    inputs: options.Inputs,
+    out: options.OutFolder,
+    skip_invalid: options.SkipInvalid = False,
+    scheduler: options.Scheduler = None,
 ) -> None:
     """Write the process views PE, PX, PP, PN and PA as CSV, in ADAPT's layout."""
+    from provgraph.parallel import connecting
     from provgraph.workflows.views import export_views
 
-    shapes, summary = export_views(inputs, out, skip_invalid=skip_invalid)
+    with connecting(scheduler) as client:
+        shapes, summary = export_views(inputs, out, skip_invalid=skip_invalid, client=client)
     if summary:
         display.warn_of_losses(summary)
     for path, (rows, columns) in shapes.items():

@@ -1,0 +1,89 @@
+"""Running the same tasks on this machine's threads or on a dask cluster."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from provgraph.errors import InputError, ProvgraphError
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+Result = TypeVar("Result")
+
+# Results are consumed by one thread, which keeps up with about this many others.
+_MAX_THREADS = 6
+_PATIENCE_SECONDS = 30
+
+
+def in_order(
+    tasks: Iterable[Callable[[], Result]], client: Client | None = None
+) -> Iterator[Result]:
+    """Yield the results of tasks, which run only a few ahead of the consumer.
+
+    With a `client` they run on its workers, and are run again if one of those is lost.
+    """
+    if client is not None:
+        yield from _on_cluster(tasks, client)
+        return
+    n_threads = min(os.cpu_count() or 1, _MAX_THREADS)
+    with ThreadPoolExecutor(n_threads) as executor:
+        yield from _results(map(executor.submit, tasks), n_threads + 1)
+
+
+@contextmanager
+def connecting(address: str | None) -> Iterator[Client | None]:
+    """Yield a client of the dask scheduler at `address`, or None without an address."""
+    if address is None:
+        yield None
+        return
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise InputError('--scheduler needs dask; install it: pip install ".[cluster]"') from error
+    try:
+        client = Client(address, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{address}: no dask scheduler answers there ({error})") from error
+    with client:
+        yield client
+
+
+def require_shared(*paths: str | os.PathLike[str]) -> None:
+    """Within a task, say why a file that the caller saw is absent."""
+    for path in paths:
+        if not os.path.exists(path):  # noqa: PTH110
+            raise InputError(f"{path}: a worker cannot see this; all must share it under that path")
+
+
+def _on_cluster(tasks: Iterable[Callable[[], Result]], client: Client) -> Iterator[Result]:
+    from distributed import KilledWorker
+
+    try:
+        client.wait_for_workers(1, timeout=_PATIENCE_SECONDS)
+    except TimeoutError as error:
+        raise ProvgraphError("the dask scheduler has no workers") from error
+    futures = (client.submit(task, pure=False) for task in tasks)
+    try:
+        yield from _results(futures, 2 * sum(client.nthreads().values()))
+    except KilledWorker as error:
+        raise ProvgraphError(
+            "dask workers died again and again on one part, perhaps for lack of memory"
+        ) from error
+    except CancelledError as error:
+        raise ProvgraphError("the dask scheduler was lost, or the work cancelled") from error
+
+
+def _results(futures: Iterator[Any], n_ahead: int) -> Iterator[Any]:
+    running: deque[Any] = deque()
+    for future in futures:
+        running.append(future)
+        if len(running) > n_ahead:
+            yield running.popleft().result()
+    while running:
+        yield running.popleft().result()
