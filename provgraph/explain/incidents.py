@@ -1,6 +1,5 @@
 """Incidents: related alerts with their entry point, a small graph and a timeline."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 from os.path import commonprefix
@@ -8,8 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from provgraph.explain.activity import Action, Activity, Step
 from provgraph.explain.causes import Causes
@@ -80,7 +77,7 @@ def find_incidents(
         The row of a process. Only its incident is returned; if it has none, one is made for it
         and numbered 0.
     """
-    ranks = pd.Series(ranking["rank"].to_numpy(), node_rows(graph, ranking["id"]))
+    ranks = pd.Series(ranking["rank"].to_numpy(), graph.rows_of(ranking["id"]))
     is_process = node_kinds(graph)[ranks.index] == Kind.PROCESS
     n_alerts = count_alerts(ranking["score"].to_numpy(float)[is_process])
     alerts = ranks.index[is_process][:n_alerts].tolist()
@@ -105,12 +102,6 @@ def find_incidents(
         _incident(number, rows, selection, ranks, set(alerts))
         for (number, rows), selection in zip(numbered, selections, strict=True)
     ]
-
-
-def node_rows(graph: ProvenanceGraph, ids: Sequence[str] | pd.Series) -> np.ndarray:
-    """Return the rows of nodes whose ids are spelled as the graph spells them."""
-    wanted = pa.array(ids).cast(pa.string())
-    return pc.index_in(wanted, graph.node_table["id"]).to_numpy(zero_copy_only=False)
 
 
 def _cited_events(reasons: pd.DataFrame | None, rows: list[int]) -> dict[int, list[int]]:

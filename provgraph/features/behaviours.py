@@ -4,12 +4,17 @@ The code of an id, a path or a program says nothing of how odd it is, and neithe
 How often it occurs does, and stays the same when everything is renamed.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from provgraph.features.encoding import NOT_APPLICABLE
+from provgraph.features.groups import Groups, group_rows, pairs
+from provgraph.graph.pool import Pool
 from provgraph.graph.provenance import ProvenanceGraph
 
 # Each feature is the rarity of one combination of an event's aspects.
@@ -26,6 +31,7 @@ FEATURES = {
     "program_target": ("program", "type", "target"),
 }
 
+_ASPECTS = ("type", "program", "parent", "grandparent", "user", "size", "target", "place")
 _MINUTE = 60_000_000_000
 # Systems hand out ports from here up at random.
 _FIRST_CLIENT_PORT = 10_000
@@ -52,99 +58,103 @@ class Behaviours(NamedTuple):
     objects: np.ndarray
 
 
-def event_behaviours(graph: ProvenanceGraph, table: pd.DataFrame) -> Behaviours:
-    """Describe the rows of `event_table(graph)`, imputed or not. A gap is a value of its own."""
-    ids = pd.Index(graph.nodes["id"])
-    subjects, objects = (_node_rows(table[column], ids) for column in ("subject", "object"))
-    aspects = _aspects(graph, table, subjects, objects)
-    of_event = group_rows(*aspects.values())
-    visits = group_rows(subjects, table["time"].to_numpy() // _MINUTE)
-    # From here on, one event stands for all of its behaviour in its visit.
-    events = first_rows(group_rows(of_event, visits))
-    examples = first_rows(of_event)
-    behaviours, visits = of_event[events], visits[events]
+def event_behaviours(
+    graph: ProvenanceGraph, table: pd.DataFrame | Iterable[pd.DataFrame]
+) -> Behaviours:
+    """Describe the rows of `event_table(graph)`, imputed or not. A gap is a value of its own.
 
-    features = {}
-    for name, columns in FEATURES.items():
-        kinds = group_rows(*(aspects[column][examples] for column in columns))
-        seen = kinds[behaviours]
-        counts = np.bincount(seen[first_rows(group_rows(seen, visits))])
-        features[name] = np.log((visits.max(initial=0) + 1) / counts[kinds])
-    return Behaviours(pd.DataFrame(features), np.bincount(behaviours), of_event, subjects, objects)
-
-
-def group_rows(*columns: np.ndarray) -> np.ndarray:
-    """Number the distinct rows of some integer columns, in order of first appearance.
-
-    >>> group_rows(np.array([7, -1, 7, 7]), np.array([0, 0, 0, 5]))
-    array([0, 1, 0, 2])
+    The table may come in consecutive pieces, of which only one is then in memory.
     """
-    groups = np.zeros(len(columns[0]), dtype=np.int64)
-    for column in columns:
-        codes, distinct = pd.factorize(column)
-        groups = pd.factorize(groups * len(distinct) + codes)[0]
-    return groups
+    describer, start = _Describer(graph), 0
+    subjects, objects = np.empty((2, graph.n_events), np.int32)
+    by_aspects, by_visit = Groups(graph.n_events), Groups(graph.n_events)
+    for piece in [table] if isinstance(table, pd.DataFrame) else table:
+        rows = slice(start, start := start + len(piece))
+        subjects[rows], objects[rows] = (_node_rows(graph, piece[c]) for c in ("subject", "object"))
+        users = graph.event_frame(["user"], range(rows.start, rows.stop))["user"]
+        by_aspects.add(rows, *describer.aspects(piece, users, subjects[rows], objects[rows]))
+        by_visit.add(rows, subjects[rows], piece["time"].to_numpy() // _MINUTE)
+    (of_event, examples), (visits, visitors) = by_aspects.finish(), by_visit.finish()
+    n_behaviours, n_visits = examples.shape[1], visitors.shape[1]
+    seen = pairs(visits, of_event, (n_visits, n_behaviours))
+    del visits, by_visit
+
+    features = np.empty((len(FEATURES), n_behaviours))
+    for rarity, columns in zip(features, FEATURES.values(), strict=True):
+        kinds = group_rows(*(examples[_ASPECTS.index(column)] for column in columns))
+        of_kind = pairs(np.arange(n_behaviours), kinds, (n_behaviours, kinds.max(initial=0) + 1))
+        rarity[:] = np.log(n_visits / np.bincount((seen @ of_kind).indices)[kinds])
+    frame = pd.DataFrame(features.T, columns=list(FEATURES), copy=False)
+    return Behaviours(frame, np.bincount(seen.indices), of_event, subjects, objects)
 
 
-def first_rows(groups: np.ndarray) -> np.ndarray:
-    """Return the first row of each group that `group_rows` made."""
-    return np.flatnonzero(np.diff(np.maximum.accumulate(groups), prepend=-1))
+class _Describer:
+    """Gives the aspects of events codes that mean the same throughout a log."""
+
+    def __init__(self, graph: ProvenanceGraph) -> None:
+        nodes = graph.node_table
+        self._texts, self._parents, self._names = Pool(), graph.parents, _codes(nodes["name"])
+        ports = np.stack([nodes[f"{end}_port"].fill_null(0) for end in ("local", "remote")])
+        service = np.where(ports > 0, ports, _FIRST_CLIENT_PORT).min(axis=0)
+        peers = _codes(pc.coalesce(nodes["remote_address"], nodes["name"]))
+        kinds = _codes(nodes["kind"])
+        self._targets = group_rows(kinds, peers).astype(np.int32)
+        self._places = group_rows(kinds, service.clip(max=_FIRST_CLIENT_PORT)).astype(np.int32)
+
+    def aspects(
+        self, table: pd.DataFrame, users: pd.Series, subjects: np.ndarray, objects: np.ndarray
+    ) -> list[np.ndarray]:
+        """Return a column for each of `_ASPECTS`."""
+        parents = _take(self._parents, subjects)
+        sizes = table["size"].to_numpy(dtype=float, na_value=0)
+        return [
+            self._text_codes(table["type"]),
+            self._text_codes(table["program"]),
+            _take(self._names, parents),
+            _take(self._names, _take(self._parents, parents)),
+            self._text_codes(users),
+            # Sizes within a factor of about 16 are alike.
+            np.ceil(np.log2(1 + sizes.clip(0)) / 4).astype(np.int8),
+            *self._targets_and_places(table["path"], objects),
+        ]
+
+    def _targets_and_places(self, paths: pd.Series, objects: np.ndarray) -> list[np.ndarray]:
+        """Return what each event acted on, exactly and roughly.
+
+        That is a path and its folder, an address and its service port, or a program and "process".
+        """
+        codes, texts = _factorized(paths)
+        codes[paths == NOT_APPLICABLE] = -1
+        folders = texts.str.replace(r"[^/\\]*$", "", regex=True)
+        # Codes of paths follow those of nodes, so that the two cannot meet.
+        return [
+            np.where(
+                codes >= 0,
+                _take(len(self._names) + 1 + self._texts.add_all(names.tolist()), codes),
+                _take(of_nodes, objects),
+            )
+            for names, of_nodes in ((texts, self._targets), (folders, self._places))
+        ]
+
+    def _text_codes(self, column: pd.Series) -> np.ndarray:
+        codes, texts = _factorized(column)
+        return _take(self._texts.add_all(texts.tolist()), codes)
 
 
-def _aspects(
-    graph: ProvenanceGraph, table: pd.DataFrame, subjects: np.ndarray, objects: np.ndarray
-) -> dict[str, np.ndarray]:
-    nodes = graph.nodes
-    names = _codes(nodes["name"])
-    parents = _take(graph.parents, subjects)
-    targets, places = _targets_and_places(nodes, table["path"], objects)
-    sizes = table["size"].to_numpy(dtype=float, na_value=0)
-    return {
-        "type": _codes(table["type"]),
-        "program": _codes(table["program"]),
-        "parent": _take(names, parents),
-        "grandparent": _take(names, _take(graph.parents, parents)),
-        "user": _codes(graph.event_frame(["user"])["user"]),
-        # Sizes within a factor of about 16 are alike.
-        "size": np.ceil(np.log2(1 + sizes.clip(0)) / 4).astype(np.int8),
-        "target": targets,
-        "place": places,
-    }
+def _node_rows(graph: ProvenanceGraph, column: pd.Series) -> np.ndarray:
+    codes, ids = _factorized(column)
+    return _take(graph.rows_of(ids), codes)
 
 
-def _targets_and_places(
-    nodes: pd.DataFrame, paths: pd.Series, objects: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return what each event acted on, exactly and roughly.
-
-    That is a path and its folder, an address and its service port, or a program and "process".
-    """
-    port = nodes[["local_port", "remote_port"]].astype(float)
-    service = port.where((port > 0) & (port < _FIRST_CLIENT_PORT)).min(axis=1)
-    kinds = _codes(nodes["kind"])
-    name = nodes["remote_address"].fillna(nodes["name"])
-    node_targets, node_places = (group_rows(kinds, _codes(c)) for c in (name, service))
-
-    paths = paths.astype("category")
-    texts = paths.cat.categories.astype("str")
-    folders = _codes(texts.str.replace(r"[^/\\]*$", "", regex=True))
-    codes = np.where(paths == NOT_APPLICABLE, -1, paths.cat.codes)
-    # Codes of paths follow those of nodes, so that the two cannot meet.
-    return (
-        np.where(codes >= 0, len(nodes) + codes.astype(np.int64), _take(node_targets, objects)),
-        np.where(codes >= 0, len(nodes) + _take(folders, codes), _take(node_places, objects)),
-    )
-
-
-def _node_rows(column: pd.Series, ids: pd.Index) -> np.ndarray:
+def _factorized(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     codes, distinct = pd.factorize(column)
-    return _take(ids.get_indexer(distinct.astype("str")), codes)
+    return codes, distinct.astype("str")
 
 
-def _codes(values: pd.Series | pd.Index) -> np.ndarray:
-    return pd.factorize(values)[0].astype(np.int32)
+def _codes(texts: pa.ChunkedArray) -> np.ndarray:
+    return texts.combine_chunks().dictionary_encode().indices.fill_null(-1).to_numpy()
 
 
 def _take(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Return `values[rows]`, with -1 where the row is -1."""
-    return np.append(values, -1).astype(np.int32)[rows]
+    return np.append(values.astype(np.int32, copy=False), np.int32(-1))[rows]

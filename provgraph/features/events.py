@@ -1,10 +1,14 @@
 """The table of event attributes on which the imputers and the causal analysis work."""
 
+from collections.abc import Iterable
+from functools import cache
+
 import numpy as np
 import pandas as pd
 
 from provgraph.features.encoding import NOT_APPLICABLE
 from provgraph.graph.provenance import ProvenanceGraph
+from provgraph.graph.schema import NODE_REFERENCES
 
 EVENT_COLUMNS = ("type", "subject", "object", "path", "thread", "program", "size", "time")
 
@@ -22,34 +26,56 @@ def event_table(graph: ProvenanceGraph) -> pd.DataFrame:
     and the log lacks it, like the path of a read from a file. Where a field does not apply, like
     the path of a fork, or the log never records it, the cell is `NOT_APPLICABLE`, or a size of 0.
     """
-    events = graph.event_frame(EVENT_COLUMNS)
+    return EventTables(graph).of([range(graph.n_events)])
 
-    def is_of(types: tuple[str, ...]) -> np.ndarray:
-        return events["type"].isin([f"EVENT_{name}" for name in types]).to_numpy()
 
-    on_file = np.isin(events["object"], graph.rows_of_kind("file"))
-    applies = {
-        "subject": True,
-        "object": is_of(_NEEDS_AN_OBJECT),
-        "path": on_file | is_of(_NAMES_A_PATH),
-        "thread": True,
-        "program": True,
-        "size": is_of(_MOVES_BYTES),
-    }
-    ids = pd.CategoricalDtype(graph.nodes["id"])
-    for column in ("subject", "object"):
-        events[column] = pd.Categorical.from_codes(events[column], dtype=ids)
-    events["thread"] = events["thread"].astype("category").cat.rename_categories(str)
-    events["time"] = events["time"].astype("int64")
+class EventTables:
+    """Makes parts of `event_table`, for a log whose whole table would be too large."""
 
-    for column, applicable in applies.items():
-        cells = events[column]
-        absent = cells.isna().to_numpy()
-        irrelevant = absent if absent.all() else absent & np.logical_not(applicable)
-        if column == "size":
-            events[column] = cells.mask(irrelevant, 0)
-        else:
-            categories = cells.cat.categories.astype("str").union([NOT_APPLICABLE])
-            cells = cells.cat.set_categories(categories).mask(irrelevant, NOT_APPLICABLE)
-            events[column] = cells.cat.remove_unused_categories()
-    return events
+    def __init__(self, graph: ProvenanceGraph) -> None:
+        self._graph = graph
+        # The extra last entry serves row -1, "no node".
+        self._is_file = np.zeros(graph.n_nodes + 1, dtype=bool)
+        self._is_file[graph.rows_of_kind("file")] = True
+        self._is_recorded = cache(self._scan_for)
+
+    def of(self, runs: Iterable[range]) -> pd.DataFrame:
+        """Return some runs of rows, one after the other."""
+        events = pd.concat(self._graph.event_frame(EVENT_COLUMNS, rows) for rows in runs)
+
+        def is_of(types: tuple[str, ...]) -> np.ndarray:
+            return events["type"].isin([f"EVENT_{name}" for name in types]).to_numpy()
+
+        applies = {
+            "subject": True,
+            "object": is_of(_NEEDS_AN_OBJECT),
+            "path": self._is_file[events["object"]] | is_of(_NAMES_A_PATH),
+            "thread": True,
+            "program": True,
+            "size": is_of(_MOVES_BYTES),
+        }
+        events = events.astype(dict.fromkeys(("type", "path", "thread", "program"), "category"))
+        for column in ("subject", "object"):
+            codes, rows = pd.factorize(events[column].where(events[column] >= 0))
+            ids = self._graph.node_table["id"].take(rows.to_numpy(np.int64)).to_pandas()
+            events[column] = pd.Categorical.from_codes(codes, ids, validate=False)
+        events["thread"] = events["thread"].cat.rename_categories(str)
+        events["time"] = events["time"].astype("int64")
+
+        for column, applicable in applies.items():
+            cells = events[column]
+            irrelevant = cells.isna().to_numpy()
+            if not irrelevant.all() or self._is_recorded(column):
+                irrelevant = irrelevant & np.logical_not(applicable)
+            if column == "size":
+                events[column] = cells.mask(irrelevant, 0)
+            else:
+                categories = cells.cat.categories.astype("str").union([NOT_APPLICABLE])
+                cells = cells.cat.set_categories(categories).mask(irrelevant, NOT_APPLICABLE)
+                events[column] = cells.cat.remove_unused_categories()
+        return events
+
+    def _scan_for(self, column: str) -> bool:
+        cells = (batch[column] for batch in self._graph.event_batches([column]))
+        is_node = column in NODE_REFERENCES
+        return any((each >= 0 if is_node else each.notna()).any() for each in cells)

@@ -12,7 +12,7 @@ import pandas as pd
 
 from provgraph.explain.evidence import Evidence, gather_evidence
 from provgraph.explain.grouping import count_alerts
-from provgraph.explain.incidents import Incident, find_incidents, node_rows
+from provgraph.explain.incidents import Incident, find_incidents
 from provgraph.features.views import Views
 from provgraph.graph.provenance import ProvenanceGraph
 from provgraph.output import PathLike, replacing
@@ -49,7 +49,7 @@ def write_report(
         incidents = find_incidents(data, ranking, reasons)
         drawn = (node for incident in incidents for node in incident.nodes)
         processes = [node["id"] for node in drawn if node["kind"] == "process"]
-        rows = node_rows(data, list(dict.fromkeys([*ids[:_MAX_LISTED], *processes, *ids])))
+        rows = data.rows_of(list(dict.fromkeys([*ids[:_MAX_LISTED], *processes, *ids])))
     evidence = gather_evidence(data, rows.tolist(), reasons)
 
     share = 1.0

@@ -1,16 +1,21 @@
 """The causal-imputation paper's pipeline: impute events, flag them, classify them, roll them up."""
 
+from collections import Counter
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
+import pandas as pd
 from sklearn.base import clone
 
 from provgraph.base import Classifier, Detector, Imputer
 from provgraph.classify import ResidualDNN
 from provgraph.detect import IsolationForest
 from provgraph.errors import InputError
-from provgraph.features.behaviours import Behaviours, event_behaviours, first_rows, group_rows
-from provgraph.features.events import event_table
+from provgraph.features.behaviours import Behaviours, event_behaviours
+from provgraph.features.events import EVENT_COLUMNS, EventTables
+from provgraph.features.groups import first_rows, group_rows, pairs
 from provgraph.graph.provenance import ProvenanceGraph
 from provgraph.impute import CausalImputer
 from provgraph.labels import ATTACK, BENIGN, UNSURE, Labels
@@ -19,11 +24,15 @@ from provgraph.nn.device import resolve_device
 CONTAMINATION = 0.05
 MAX_ROWS = 20_000
 
+# A longer log is imputed a window at a time, after learning from evenly spaced stretches.
+_WINDOW_ROWS = 1 << 20
+_STRETCHES, _STRETCH_ROWS = 10, 10_000
 _ROWS_PER_TREE = 4096
 # Once the user has named attacks, the forest's oddest behaviour is given these odds of being one.
 _BEST_UNLABELLED_ODDS = 0.25
 # Labelled attacks are few, so they get this much extra weight per behaviour in the log.
 _ATTACK_WEIGHT = 0.1
+_VERDICTS = ("", ATTACK, BENIGN, UNSURE)
 
 
 class CausalResult(NamedTuple):
@@ -73,8 +82,8 @@ def causal_scores(
     _check_settings(contamination, max_rows)
     if not graph.n_events:
         raise InputError("the log has no events, so the causal method has nothing to score")
-    ids = graph.nodes["id"].to_numpy()
-    verdicts = np.full(len(ids), "") if labels is None else labels.match(ids)
+    ids = graph.node_table["id"]
+    verdicts = np.full(len(ids), "") if labels is None else labels.match(ids.to_numpy())
 
     if imputer is None:
         imputer = CausalImputer(random_state=random_state, device=device)
@@ -126,7 +135,9 @@ def flag_odds(
         # Trees of the usual 256 rows have seen nothing rarer than that, and cannot order the tail.
         size = min(_ROWS_PER_TREE, len(sample))
         detector = IsolationForest(max_samples=size, random_state=random_state)
-    levels = np.unique(-clone(detector).fit(sample).anomaly_score(X), return_inverse=True)[1]
+    distinct, rows = _distinct_features(behaviours)
+    oddness = clone(detector).fit(sample).anomaly_score(distinct)
+    levels = np.unique(-oddness, return_inverse=True)[1][rows]
     at_least_as_odd = np.bincount(levels, behaviours.occasions).cumsum()[levels]
     return contamination * total / at_least_as_odd
 
@@ -145,12 +156,14 @@ def training_targets(
         return Targets(odds / (1 + odds), np.ones(len(odds)))
     events = first_rows(group_rows(behaviours.subjects, behaviours.objects, behaviours.of_event))
     # Starting or signalling an attacker's process is no attack. The extra entry serves row -1.
-    of_objects = np.append(np.where(graph.nodes["kind"] == "process", "", verdicts), "")
-    own = np.append(verdicts, "")[behaviours.subjects[events]]
-    found = np.where(own == "", of_objects[behaviours.objects[events]], own)
+    own = np.append(pd.Index(_VERDICTS).get_indexer(verdicts), 0).astype(np.int8)
+    of_objects = own.copy()
+    of_objects[graph.rows_of_kind("process")] = 0
+    found = own[behaviours.subjects[events]]
+    found = np.where(found, found, of_objects[behaviours.objects[events]])
 
     def count(verdict: str) -> np.ndarray:
-        return np.bincount(behaviours.of_event[events], found == verdict)
+        return np.bincount(behaviours.of_event[events], found == _VERDICTS.index(verdict))
 
     attack, unlisted = count(ATTACK), count("")
     counted = attack + unlisted + count(BENIGN)
@@ -201,7 +214,7 @@ def fit_classifier(
 def log_odds(classifier: Classifier, behaviours: Behaviours) -> np.ndarray:
     """Return the log-odds that a fitted classifier gives each behaviour of being an attack."""
     # Rounding depends on a row's place in its batch, and must not part rows that are equal.
-    X, rows = np.unique(behaviours.features.to_numpy(), axis=0, return_inverse=True)
+    X, rows = _distinct_features(behaviours)
     benign, attack = np.log(classifier.predict_proba(X).clip(1e-30)).T
     return (attack - benign)[rows]
 
@@ -216,38 +229,59 @@ def roll_up(graph: ProvenanceGraph, behaviours: Behaviours, scores: np.ndarray) 
     """
     rolled = np.full(graph.n_nodes, np.nan)
     for nodes in (behaviours.objects, behaviours.subjects):
-        events = first_rows(group_rows(nodes, behaviours.of_event))
-        events = events[nodes[events] >= 0]
-        highest = np.full(graph.n_nodes, -np.inf)
-        np.maximum.at(highest, nodes[events], scores[behaviours.of_event[events]])
-        rows, counts = np.unique(nodes[events], return_counts=True)
-        rolled[rows] = highest[rows] - np.log(counts) / 2
+        # The first row takes the events without a node.
+        seen = pairs(nodes + 1, behaviours.of_event, (graph.n_nodes + 1, len(scores)))
+        counts = np.diff(seen.indptr)[1:]
+        rows = np.flatnonzero(counts)
+        highest = np.maximum.reduceat(scores[seen.indices], seen.indptr[rows + 1])
+        rolled[rows] = highest - np.log(counts[rows]) / 2
     return np.nan_to_num(rolled, nan=np.nanmin(rolled, initial=0) - 1)
 
 
 def _impute_and_describe(
     graph: ProvenanceGraph, imputer: Imputer | Literal["passthrough"]
 ) -> tuple[Behaviours, dict[str, Any]]:
-    table = event_table(graph)
-    missing = table.isna().sum()
-    if not isinstance(imputer, str):
-        imputer = cast(Imputer, clone(imputer))
-        table = imputer.fit_transform(table)
-    elif imputer != "passthrough":
+    if isinstance(imputer, str) and imputer != "passthrough":
         raise InputError(f"imputer must be an estimator or 'passthrough', not {imputer!r}")
-    imputed = missing - table.isna().sum()
+    model = None if isinstance(imputer, str) else cast(Imputer, clone(imputer))
+    missing, left = Counter[str](), Counter[str]()
+
+    def windows() -> Iterator[pd.DataFrame]:
+        tables, events = EventTables(graph), range(graph.n_events)
+        is_long = len(events) > _WINDOW_ROWS
+        if model is not None and is_long:
+            starts = np.linspace(0, len(events) - _STRETCH_ROWS, _STRETCHES).astype(int)
+            model.fit(tables.of(events[start:][:_STRETCH_ROWS] for start in starts))
+        n_windows = -(-len(events) // _WINDOW_ROWS)
+        for start, stop in pairwise(np.linspace(0, len(events), n_windows + 1).astype(int)):
+            table = tables.of([events[start:stop]])
+            missing.update(table.isna().sum().to_dict())
+            if model is not None:
+                table = model.transform(table) if is_long else model.fit_transform(table)
+            left.update(table.isna().sum().to_dict())
+            yield table
+
+    behaviours = event_behaviours(graph, windows())
     details = {
-        "imputer": imputer if isinstance(imputer, str) else type(imputer).__name__,
-        "imputer_epochs": len(getattr(imputer, "history_", ())),
-        "cells_missing": int(missing.sum()),
-        "cells_imputed": int(imputed.sum()),
-        "cells_imputed_by_column": imputed[imputed > 0].to_dict(),
+        "imputer": "passthrough" if model is None else type(model).__name__,
+        "imputer_epochs": len(getattr(model, "history_", ())),
+        "cells_missing": missing.total(),
+        "cells_imputed": (missing - left).total(),
+        "cells_imputed_by_column": dict(missing - left),
         "causal_matrix": None,
     }
-    if isinstance(imputer, CausalImputer):
-        names = table.columns[imputer.usable_].tolist()
-        details["causal_matrix"] = {"columns": names, "values": imputer.causal_matrix_.tolist()}
-    return event_behaviours(graph, table), details
+    if isinstance(model, CausalImputer):
+        names = [EVENT_COLUMNS[column] for column in model.usable_]
+        details["causal_matrix"] = {"columns": names, "values": model.causal_matrix_.tolist()}
+    return behaviours, details
+
+
+def _distinct_features(behaviours: Behaviours) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct rows of features in ascending order, and each behaviour's among them."""
+    X = behaviours.features.to_numpy()
+    groups = group_rows(*X.T)
+    distinct, rows = np.unique(X[first_rows(groups)], axis=0, return_inverse=True)
+    return distinct, rows[groups]
 
 
 def _check_settings(contamination: float, max_rows: int) -> None:
