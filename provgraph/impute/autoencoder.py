@@ -16,6 +16,7 @@ _EMBEDDING = 8
 _STATE = 16
 # Slows the regression's departure from the linear estimate, which suits a short table best.
 _CORRECTION = 0.3
+_EXPONENTIAL_STEPS = 1024
 
 
 class Cells(NamedTuple):
@@ -29,6 +30,11 @@ class Cells(NamedTuple):
     candidate_numbers: Tensor
     evidence: Tensor  # (targets, rows, candidates, evidence)
 
+    def take(self, rows: slice) -> "Cells":
+        """Return the cells of some of the rows."""
+        by_target = (part[:, rows] for part in self[3:])
+        return Cells(self.columns, self.tokens[rows], self.numbers[rows], *by_target)
+
 
 class Truth(NamedTuple):
     """What the cells hold; each of shape (targets, rows)."""
@@ -36,6 +42,10 @@ class Truth(NamedTuple):
     choice: Tensor  # The matching candidate, or one past the last if none matches.
     number: Tensor
     weight: Tensor  # 0 where the truth is unknown.
+
+    def take(self, rows: slice) -> "Truth":
+        """Return the truth of some of the rows."""
+        return Truth(*(part[:, rows] for part in self))
 
 
 class Reconstruction(NamedTuple):
@@ -151,10 +161,19 @@ def reconstruction_loss(result: Reconstruction, truth: Truth, is_number: Tensor)
     return (losses * truth.weight).sum() / truth.weight.sum().clamp(min=1e-6)
 
 
+def fixed_exponential(matrix: Tensor) -> Tensor:
+    """Return the matrix exponential by a fixed number of squarings, whatever the values."""
+    step = matrix.double() / _EXPONENTIAL_STEPS
+    series = torch.eye(len(step), dtype=step.dtype, device=step.device) + step + step @ step / 2
+    return torch.linalg.matrix_power(series, _EXPONENTIAL_STEPS).to(matrix.dtype)
+
+
 def structure_loss(matrix: Tensor, prior: Tensor, weights: Penalties) -> Tensor:
     """Return the paper's terms on A: acyclicity, L1, L2 and the distance from LiNGAM's matrix."""
     squared = matrix * matrix
-    cycles = torch.linalg.matrix_exp(squared).trace() - len(matrix)
+    # On CUDA, both torch's exponential and the gradient of `trace` wait for the card.
+    exponential = torch.linalg.matrix_exp if matrix.device.type == "cpu" else fixed_exponential
+    cycles = exponential(squared).diagonal().sum() - len(matrix)
     return (
         weights.acyclicity * cycles
         + weights.l1 * matrix.abs().sum()

@@ -11,10 +11,12 @@ from provgraph.graph.event_graph import link_successive
 from provgraph.impute.autoencoder import MISSING_TOKEN, RARE_TOKEN, WINDOW, Cells, Truth
 from provgraph.impute.donors import N_CANDIDATES, N_KEYS, find_candidates, index_donors
 from provgraph.impute.em import fit_gaussian
+from provgraph.nn.device import piece_size
 
 _GAUSSIAN_ROWS = 2_000
 _MIN_TOKEN_COUNT = 5
 _NUMBER_LIMIT = 6.0
+_PIECE_CELLS = 16_384
 
 
 class Vocabulary(NamedTuple):
@@ -40,7 +42,7 @@ def learn_vocabulary(table: Encoded, rng: np.random.Generator, *, link_rows: boo
         information.append(-(shares * np.log(shares)).sum() if shares.sum() > 0.1 else 0)
     ranked = np.argsort(-np.array(information), kind="stable")[: np.count_nonzero(information)]
     numbers = table.values[:: 1 + len(table.values) // _GAUSSIAN_ROWS, ~table.is_categorical]
-    _, covariance = fit_gaussian(numbers, max_iter=10) if numbers.size else (0, np.eye(0))
+    covariance = fit_gaussian(numbers, max_iter=10)[1] if numbers.size else np.eye(0)
     # Shrinking keeps copied columns invertible, and a short table from being overfitted.
     covariance += np.eye(len(covariance)) * (1e-4 + len(covariance) / len(numbers) / 4)
     keys = np.sort(ranked[: N_KEYS * link_rows])
@@ -103,6 +105,11 @@ class Context:
         """Each row's value in each key column, as a number from 0, or -1."""
         return self.codes[WINDOW:-WINDOW, self.keys]
 
+    @property
+    def rows_at_once(self) -> int:
+        """How many rows to `describe` in one call."""
+        return 1 + piece_size(_PIECE_CELLS, self.device) // self.codes.shape[1]
+
     def adjacency(self) -> sparse.csr_array:
         """Link each row to the next in time, and to the next that shares a value in a key."""
         codes = self.groups
@@ -111,7 +118,9 @@ class Context:
 
     def describe(self, rows: np.ndarray, columns: np.ndarray) -> tuple[Cells, np.ndarray]:
         """Return the network's inputs for these columns of these rows, and their candidates."""
-        candidates, evidence = find_candidates(self.index, rows, columns)
+        candidates, evidence = find_candidates(
+            self.index, rows, columns, threads=torch.get_num_threads()
+        )
         offered = candidates + self.starts[columns, None, None]
         window = self.codes[rows[:, None] + np.arange(2 * WINDOW + 1)] + self.starts
         cells = Cells(

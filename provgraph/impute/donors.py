@@ -6,6 +6,8 @@ surroundings. A cell's candidates never depend on that cell, beyond its share in
 values, so an observed cell looks as it would if it were missing and serves as a training example.
 """
 
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +34,7 @@ _SOFT, _SHARP, _LOG_SHARP, _SCORE, _LEAD, _DISTANCE, _SIDE, _FREQUENCY, _RARITY,
     _AGREEMENT + 2 * N_KEYS, _AGREEMENT + 2 * N_KEYS + 10
 )
 _NO_SAY = np.float32(-1e9)
+_LEAST_ROWS_PER_THREAD = 128
 
 
 class DonorIndex(NamedTuple):
@@ -104,13 +107,31 @@ def index_donors(
     )
 
 
-@compiled
 def find_candidates(
-    index: DonorIndex, rows: np.ndarray, columns: np.ndarray
+    index: DonorIndex, rows: np.ndarray, columns: np.ndarray, *, threads: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return candidates of shape (columns, rows, N_CANDIDATES), -1 for none, and their evidence."""
     candidates = np.full((len(columns), len(rows), N_CANDIDATES), -1, np.int32)
     evidence = np.zeros((len(columns), len(rows), N_CANDIDATES, N_EVIDENCE), np.float32)
+    n_parts = max(1, min(threads, len(rows) // _LEAST_ROWS_PER_THREAD))
+    parts = pairwise(len(rows) * part // n_parts for part in range(n_parts + 1))
+    with ThreadPoolExecutor(n_parts) as pool:
+        list(
+            pool.map(lambda part: _search(index, rows, columns, part, candidates, evidence), parts)
+        )
+    return candidates, evidence
+
+
+@compiled
+def _search(
+    index: DonorIndex,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    part: tuple[int, int],
+    candidates: np.ndarray,
+    evidence: np.ndarray,
+) -> None:
+    """Fill in the candidates and evidence of `rows` from one position up to another."""
     donors = _Donors(
         np.empty(_MAX_DONORS, np.uint32),
         np.empty(_MAX_DONORS, np.uint32),
@@ -124,7 +145,8 @@ def find_candidates(
         np.empty(N_CANDIDATES, np.int32),
         np.empty((_REPEAT + 1, 2), np.float32),
     )
-    for i, row in enumerate(rows):
+    for i in range(part[0], part[1]):
+        row = rows[i]
         count = _find_donors(index, row, donors)
         _compare(index, row, donors, count)
         for j, column in enumerate(columns):
@@ -132,7 +154,6 @@ def find_candidates(
             _choose(index.common[column], donors, count, candidates[j, i])
             _count_votes(donors, count, top, evidence[j, i])
             _describe(index, row, column, donors, top, candidates[j, i], evidence[j, i])
-    return candidates, evidence
 
 
 @kernel

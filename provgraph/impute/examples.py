@@ -1,6 +1,7 @@
 """Training examples for the autoencoder: observed cells, each hidden from its own inputs."""
 
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 
 import numpy as np
 
@@ -33,7 +34,7 @@ class Examples:
         self._table, self._vocabulary, self._targets, self._run = table, vocabulary, targets, run
         self._context = Context(table, vocabulary, run.device)
         self._gaps = GapShapes(np.isnan(table.values), self._context.groups.T)
-        self._draw_rows = self._sampler(batch_size, sampling)
+        self._batch_size, self._draw_rows = batch_size, self._sampler(batch_size, sampling)
         n_rows = len(table.values)
         # A short table is gone through twice an epoch, so that early stopping comes in time.
         self._n_batches = int(np.clip(2 * n_rows // batch_size, 10, _BATCHES_PER_EPOCH))
@@ -44,10 +45,19 @@ class Examples:
         self._known[:, held_out] = 0
 
     def epoch(self) -> Iterator[Batch]:
-        """Yield one epoch's batches."""
+        """Yield one epoch's batches.
+
+        Many are described at once, which lets the search use every core. A card gets the whole
+        epoch in one copy, unless the table has over a hundred columns.
+        """
         context, weights = self._with_new_gaps()
-        for _ in range(self._n_batches):
-            yield Batch(self._describe(self._draw_rows(), context, weights))
+        batches = [self._draw_rows() for _ in range(self._n_batches)]
+        together = max(1, context.rows_at_once // self._batch_size)
+        for first in range(0, len(batches), together):
+            piece = batches[first : first + together]
+            cells, truth = self._describe(np.concatenate(piece), context, weights)
+            for start, stop in pairwise(np.cumsum([0, *map(len, piece)]).tolist()):
+                yield Batch((cells.take(slice(start, stop)), truth.take(slice(start, stop))))
 
     def _sampler(self, batch_size: int, sampling: str) -> Callable[[], np.ndarray]:
         rng, n_rows = self._run.rng, len(self._table.values)

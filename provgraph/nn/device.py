@@ -5,10 +5,13 @@ from typing import TypeVar
 
 import numpy as np
 import torch
+from scipy import sparse
 
 from provgraph.errors import InputError
 
 Network = TypeVar("Network", bound=torch.nn.Module)
+
+_CUDA_PIECE_GAIN = 32
 
 
 def resolve_device(device: str) -> torch.device:
@@ -19,6 +22,23 @@ def resolve_device(device: str) -> torch.device:
     if device == "cuda" and not has_cuda:
         raise InputError("device cuda was asked for, but torch finds no CUDA device; use auto")
     return torch.device("cuda" if has_cuda else "cpu")
+
+
+def piece_size(on_cpu: int, device: torch.device) -> int:
+    """Return how much to work on at once: a CPU gains from its cache, a card from fewer trips."""
+    return on_cpu if device.type == "cpu" else on_cpu * _CUDA_PIECE_GAIN
+
+
+def true_cells(rows: sparse.csr_array, device: torch.device) -> torch.Tensor:
+    """Return the row and the column of each stored cell, in shape (2, cells)."""
+    owners = np.repeat(np.arange(rows.shape[0]), np.diff(rows.indptr))
+    return torch.as_tensor(np.stack([owners, rows.indices]), dtype=torch.int64, device=device)
+
+
+def dense_rows(cells: torch.Tensor, shape: tuple[int, int], dtype: torch.dtype) -> torch.Tensor:
+    """Return the rows that are 1 at `true_cells`, so that their zeros never cross to a card."""
+    rows = cells.new_zeros(shape, dtype=dtype)
+    return rows.index_put_((cells[0], cells[1]), rows.new_ones(()))
 
 
 def export_weights(network: torch.nn.Module) -> dict[str, np.ndarray]:

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,11 +47,14 @@ def seeded(random_state: int | None, device: str) -> Iterator[Run]:
     """Seed torch for the block, and give the caller's random state back afterwards."""
     run = Run(resolve_device(device), np.random.default_rng(random_state))
     on_cuda = run.device.type == "cuda"
-    with torch.random.fork_rng(devices=[run.device] if on_cuda else []):
+    with torch.random.fork_rng(devices=[run.device] if on_cuda else []), ExitStack() as stack:
         seed = int(run.rng.integers(2**63))
         torch.default_generator.manual_seed(seed)
         if on_cuda:
             torch.cuda.manual_seed(seed)
+            # By default cuDNN may sum in any order, and rounds its inputs to 10 bits.
+            cudnn = torch.backends.cudnn
+            stack.enter_context(cudnn.flags(cudnn.enabled, deterministic=True, allow_tf32=False))
         yield run
 
 
@@ -94,7 +97,8 @@ def train(
     Parameters
     ----------
     batches
-        Called once per epoch; its tensors are already on the network's device.
+        Called once per epoch. Its tensors are on the network's device, and get there before
+        the first batch: a copy between steps would wait for the card.
     validation_loss
         The loss that scheduling and early stopping watch. Without it they watch the first
         phase's training loss.

@@ -11,9 +11,14 @@ from provgraph.features.encoding import TableEncoder
 from provgraph.features.events import event_table
 from provgraph.graph.ladies import LadiesSampler
 from provgraph.impute import CausalImputer, MICEImputer
-from provgraph.impute.autoencoder import GraphAutoencoder, Penalties, structure_loss
+from provgraph.impute.autoencoder import (
+    GraphAutoencoder,
+    Penalties,
+    fixed_exponential,
+    structure_loss,
+)
 from provgraph.impute.context import Context, learn_vocabulary
-from provgraph.impute.donors import N_EVIDENCE
+from provgraph.impute.donors import N_EVIDENCE, find_candidates
 
 QUICK = {"epochs": 2, "batch_size": 64}
 
@@ -82,6 +87,15 @@ def test_a_training_cell_looks_as_it_would_if_missing(parts):
         torch.testing.assert_close(network(seen), network(unseen), atol=1e-4, rtol=1e-4)
 
 
+def test_neither_threads_nor_the_rows_described_with_it_change_a_batch(parts):
+    context = Context(*parts[:2], torch.device("cpu"))
+    rows, columns = np.arange(399), np.arange(5)
+    alone, shared = (find_candidates(context.index, rows, columns, threads=n) for n in (1, 3))
+    torch.testing.assert_close(shared, alone, rtol=0, atol=0)
+    batch = context.describe(rows, columns)[0].take(slice(40, 90))
+    torch.testing.assert_close(batch, context.describe(rows[40:90], columns)[0])
+
+
 def test_the_reconstruction_depends_on_every_part_and_on_the_matrix(parts):
     table, vocabulary, network = parts
     cells, _ = Context(table, vocabulary, torch.device("cpu")).describe(np.arange(50), np.arange(5))
@@ -95,6 +109,15 @@ def test_structure_loss_by_hand():
     terms = [float(structure_loss(cycle, prior, Penalties(*weights))) for weights in np.eye(4)]
     assert terms == pytest.approx([2 * np.cosh(1) - 2, 2.5, 4.25, 1.5])
     assert float(structure_loss(cycle.triu(), prior, Penalties(1, 0, 0, 0))) == pytest.approx(0)
+
+
+@pytest.mark.parametrize("scale", [0, 0.1, 1])
+def test_the_exponential_for_cuda_and_its_gradient_are_torchs(scale):
+    matrix = torch.tensor(scale * np.random.default_rng(0).random((8, 8)), requires_grad=True)
+    ours, theirs = fixed_exponential(matrix), torch.linalg.matrix_exp(matrix)
+    torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-9)
+    gradients = [torch.autograd.grad(result.trace(), matrix) for result in (ours, theirs)]
+    torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-9)
 
 
 def test_the_lingam_term_pulls_the_matrix_to_the_planted_graph():
@@ -121,7 +144,7 @@ def test_batches_are_ladies_subgraphs_of_a_bounded_sample(log, monkeypatch):
     monkeypatch.setattr(LadiesSampler, "sample", record_sample)
     monkeypatch.setattr(Context, "describe", record_batch)
     CausalImputer(epochs=1, batch_size=32, max_rows=200).fit(log)
-    assert batches[1:] == [subgraph.nodes.tolist() for subgraph in subgraphs] != []
+    assert batches[1:] == [[row for subgraph in subgraphs for row in subgraph.nodes]]
     assert max(map(max, batches)) < 200
 
 
