@@ -9,12 +9,31 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import Tags
 
 # A DataFrame, an array or a SciPy sparse matrix, with one row per sample.
 Matrix = Any
 
 
-class Detector(BaseEstimator, ABC):
+class Estimator(BaseEstimator):
+    """Takes DataFrames, arrays and sparse matrices."""
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+class MixedEstimator(Estimator):
+    """Also takes text and missing cells."""
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+
+class Detector(Estimator, ABC):
     """Scores rows by how suspicious they are, without labels."""
 
     @abstractmethod
@@ -26,7 +45,16 @@ class Detector(BaseEstimator, ABC):
         """Return one score per row, higher for more suspicious; other rows do not affect it."""
 
 
-class Classifier(ClassifierMixin, BaseEstimator, ABC):
+class BooleanDetector(Detector):
+    """A detector for tables of zeros and ones, such as views."""
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.positive_only = True
+        return tags
+
+
+class Classifier(ClassifierMixin, Estimator, ABC):
     """Assigns rows to the classes seen in training."""
 
     classes_: np.ndarray
@@ -45,7 +73,7 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
         return self.classes_[best]
 
 
-class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
+class Imputer(OneToOneFeatureMixin, TransformerMixin, MixedEstimator, ABC):
     """Fills missing cells and leaves observed ones untouched."""
 
     @abstractmethod

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Self
 import networkx as nx
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 
-from provgraph.base import Matrix
+from provgraph.base import Matrix, MixedEstimator
 from provgraph.errors import InputError
+from provgraph.features.checks import check_range, check_table
 from provgraph.features.encoding import TableEncoder, mean_and_scale
 from provgraph.output import printable
 
@@ -27,7 +27,7 @@ _ROWS_PER_COLUMN = 20
 _COPY_TOLERANCE = 1e-8
 
 
-class CausalModel(BaseEstimator):
+class CausalModel(MixedEstimator):
     """A linear, acyclic model with non-Gaussian noise of how columns affect each other.
 
     Categories are label-encoded and every column is standardised, so a coefficient is the
@@ -50,8 +50,10 @@ class CausalModel(BaseEstimator):
 
     def fit(self, X: Matrix, y: None = None) -> Self:
         """Find the causal matrix of `X`, which may have missing cells."""
-        encoder = TableEncoder().fit(X)
-        values = encoder.encode(X).values
+        check_range(self, 2, None, "max_rows")
+        frame = check_table(self, X, reset=True)
+        encoder = TableEncoder().fit(frame)
+        values = encoder.encode(frame).values
         self.columns_ = encoder.columns_
         self.scales_ = encoder.scales_ * mean_and_scale(values)[1]
         self.matrix_ = causal_matrix(values, max_rows=self.max_rows, random_state=self.random_state)

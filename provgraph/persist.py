@@ -3,9 +3,9 @@
 import json
 import re
 import zipfile
-import zlib
+from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, BinaryIO
 
 from provgraph.errors import InputError
 from provgraph.output import PathLike, replacing
@@ -28,7 +28,14 @@ _OTHER_CLASSES = (
 def save_model(model: Any, path: PathLike) -> None:
     """Write a fitted estimator to `path`, replacing it only once the new file is whole."""
     import skops.io
+    from sklearn.exceptions import NotFittedError
+    from sklearn.utils.validation import check_is_fitted
 
+    if hasattr(model, "fit"):
+        try:
+            check_is_fitted(model)
+        except NotFittedError as error:
+            raise InputError(f"{path}: fit the {type(model).__name__} before saving it") from error
     state = skops.io.dumps(model)
     # A file that could not be loaded again would be a loss found out too late.
     _require_trusted(path, skops.io.get_untrusted_types(data=state))
@@ -40,36 +47,45 @@ def save_model(model: Any, path: PathLike) -> None:
 
 def is_model(path: PathLike) -> bool:
     """Tell whether `path` is a file that `save_model` wrote."""
-    if not zipfile.is_zipfile(path):
+    try:
+        with zipfile.ZipFile(path) as file:
+            return _MANIFEST in file.namelist()
+    except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
         return False
-    with zipfile.ZipFile(path) as file:
-        return _MANIFEST in file.namelist()
 
 
 def load_model(path: PathLike) -> Any:
-    """Read an estimator written by `save_model`."""
+    """Read an estimator written by `save_model`. One set to use CUDA is set to "auto"."""
+    with Path(path).open("rb") as stream:
+        try:
+            model = _read(stream, path)
+        except (InputError, MemoryError):
+            raise
+        # zipfile, its decompressors and skops each have their own errors for damage.
+        except Exception as error:
+            message = f"{path}: not a provgraph model, or a damaged one ({error})"
+            raise InputError(message) from error
+    if hasattr(model, "get_params"):
+        for name, value in model.get_params().items():
+            if name.rpartition("__")[2] == "device" and value == "cuda":
+                model.set_params(**{name: "auto"})
+    return model
+
+
+def _read(stream: BinaryIO, path: PathLike) -> Any:
+    with zipfile.ZipFile(stream) as file:
+        version = json.loads(file.read(_MANIFEST))["version"]
+        if version > MODEL_VERSION:
+            raise InputError(
+                f"{path}: model format {version} is newer than this provgraph reads "
+                f"({MODEL_VERSION}); upgrade provgraph"
+            )
+        state = file.read(_STATE)
+
     import skops.io
 
-    try:
-        with zipfile.ZipFile(path) as file:
-            version = json.loads(file.read(_MANIFEST))["version"]
-            if version > MODEL_VERSION:
-                raise InputError(
-                    f"{path}: model format {version} is newer than this provgraph reads "
-                    f"({MODEL_VERSION}); upgrade provgraph"
-                )
-            state = file.read(_STATE)
-        _require_trusted(path, needed := skops.io.get_untrusted_types(data=state))
-        return skops.io.loads(state, trusted=needed)
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        KeyError,
-        TypeError,
-        json.JSONDecodeError,
-    ) as error:
-        raise InputError(f"{path}: not a provgraph model, or a damaged one ({error})") from error
+    _require_trusted(path, needed := skops.io.get_untrusted_types(data=state))
+    return skops.io.loads(state, trusted=needed)
 
 
 def _require_trusted(path: PathLike, names: list[str]) -> None:

@@ -3,7 +3,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-import provgraph as pg
 from provgraph.causal import CausalModel, causal_matrix
 from provgraph.errors import InputError
 
@@ -69,8 +68,3 @@ def test_the_plot_shows_names_as_text(tmp_path):
     figure = CausalModel().fit(planted().rename(columns={"a": r"$\bad{$"})).plot()
     figure.savefig(tmp_path / "causal.png", dpi=20)
     assert r"$\bad{$" in [label.get_text() for label in figure.axes[0].get_yticklabels()]
-
-
-def test_saves_and_loads(model, tmp_path):
-    pg.save_model(model, tmp_path / "model")
-    assert pg.load_model(tmp_path / "model").intervene("a").equals(model.intervene("a"))

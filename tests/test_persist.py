@@ -1,11 +1,21 @@
 import io
 import json
+import pickle
+import re
 import zipfile
+from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
+import skops.io
+import torch
 
 import provgraph as pg
 from provgraph.detect import AVF
+from provgraph.persist import is_model
+
+DAMAGED = r"avf\.model: not a provgraph model, or a damaged one"
 
 
 @pytest.fixture
@@ -64,10 +74,62 @@ def test_a_newer_model_is_refused_by_version(path):
         pg.load_model(path)
 
 
+def test_a_cut_or_a_changed_byte_is_refused_by_name_or_changes_nothing(path):
+    whole, expected = path.read_bytes(), pg.load_model(path).counts_.tolist()
+    # The zip's own records lie at both ends.
+    for place in [*range(150), *range(150, len(whole), 20), *range(len(whole) - 150, len(whole))]:
+        path.write_bytes(whole[:place])
+        with pytest.raises(pg.InputError, match=DAMAGED):
+            pg.load_model(path)
+        for bits in (0x01, 0x04, 0xFF):
+            path.write_bytes(whole[:place] + bytes([whole[place] ^ bits]) + whole[place + 1 :])
+            is_model(path)
+            try:
+                found = pg.load_model(path).counts_.tolist()
+            except pg.InputError as error:
+                found = expected if re.search(DAMAGED, str(error)) else error
+            assert found == expected
+
+
+class Touch:
+    """Unpickling this makes a file."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+def test_a_pickle_is_never_opened_wherever_it_lies(path):
+    whole, mark, array = path.read_bytes(), path.with_name("mark"), io.BytesIO()
+    np.save(array, np.array([Touch(mark)]))
+    with zipfile.ZipFile(path) as outer, zipfile.ZipFile(outer.open("state.skops")) as state:
+        member = next(name for name in state.namelist() if name.endswith(".npy"))
+
+    for content in (
+        pickle.dumps(Touch(mark)),
+        rezipped(whole, "state.skops", lambda _: pickle.dumps(Touch(mark))),
+        rezipped(whole, "state.skops", lambda s: rezipped(s, member, lambda _: array.getvalue())),
+    ):
+        path.write_bytes(content)
+        with pytest.raises(pg.InputError, match=DAMAGED):
+            pg.load_model(path)
+    assert not mark.exists()
+
+
 @pytest.mark.parametrize(
-    "damage", [lambda b: b"", lambda b: b[:-30], lambda b: b[:200] + bytes(50) + b[250:]]
+    "write",
+    [
+        lambda path: path.write_text("id,score\n1,2\n"),
+        lambda path: pd.DataFrame({"a": [1]}).to_parquet(path),
+        lambda path: torch.save(torch.ones(1), path),
+        lambda path: skops.io.dump(AVF(), path),
+    ],
+    ids=["csv", "parquet", "torch", "skops"],
 )
-def test_a_damaged_model_is_refused(path, damage):
-    path.write_bytes(damage(path.read_bytes()))
-    with pytest.raises(pg.InputError, match=r"avf\.model: not a provgraph model, or a damaged one"):
+def test_another_kind_of_file_is_refused(path, write):
+    write(path)
+    assert not is_model(path)
+    with pytest.raises(pg.InputError, match=DAMAGED):
         pg.load_model(path)

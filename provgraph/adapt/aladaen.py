@@ -10,17 +10,17 @@ from sklearn.utils.validation import check_is_fitted
 
 from provgraph.adapt.acquisition import select_queries
 from provgraph.adapt.augmenter import augment
-from provgraph.base import Detector, Matrix
+from provgraph.base import BooleanDetector, Matrix
 from provgraph.detect.adaen import ADAEN
-from provgraph.detect.checks import check_boolean, check_range
 from provgraph.errors import InputError
+from provgraph.features.checks import check_boolean, check_range
 from provgraph.features.distinct import distinct_rows
 from provgraph.nn.training import seeded
 
 UNKNOWN, BENIGN, ATTACK = -1, 0, 1
 
 
-class ALADAEN(Detector):
+class ALADAEN(BooleanDetector):
     """Active learning around ADAEN: `fit` a pool of rows, then `ask` and `tell` in turn.
 
     A question is about a group of identical rows. Confirmed benign rows, and a GAN's imitations
@@ -187,7 +187,11 @@ class ALADAEN(Detector):
             return
         rows = sparse.vstack([self.rows_[start > 0], self.rows_[self.confirmed_], self.synthetic_])
         self.detector_.set_params(
-            epochs=self.epochs, learning_rate=self.learning_rate, patience=None, random_state=seed
+            epochs=self.epochs,
+            learning_rate=self.learning_rate,
+            patience=None,
+            device=self.device,
+            random_state=seed,
         )
         self.detector_.partial_fit(rows, sample_weight=weights)
 

@@ -6,18 +6,17 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
-from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from provgraph.adapt.acquisition import select_queries
 from provgraph.adapt.screener import Screener
 from provgraph.adapt.triggers import Periodic, Scheduled, ScoreShift
-from provgraph.base import Matrix
-from provgraph.detect.checks import check_range
+from provgraph.base import Matrix, MixedEstimator
 from provgraph.errors import InputError
 from provgraph.features.alerts import AlertFeatures
-from provgraph.features.encoding import as_frame
-from provgraph.features.targets import attack_flags, require_both_classes
+from provgraph.features.checks import check_choice, check_range, check_table
+from provgraph.features.targets import attack_flags, training_flags
 
 # Given rows of the stream, returns a label for each; NaN or None leaves that question open.
 Analyst = Callable[[np.ndarray], Any]
@@ -42,7 +41,7 @@ _TRIGGERS_PER_PERIOD = 20
 _PATIENT_PERIODS = 5
 
 
-class PACT(BaseEstimator):
+class PACT(MixedEstimator):
     """Screen a stream of alerts, and spend a small budget of questions when the scores shift.
 
     Rows are numbered through the stream from 0, training alerts included. The defaults are this
@@ -120,10 +119,8 @@ class PACT(BaseEstimator):
     def fit(self, X: Matrix, y: Any) -> Self:
         """Train on the stream's first alerts, in order. Those without a label are only history."""
         self._check_settings()
-        frame, flags = as_frame(X), attack_flags(y)
-        if len(flags) != len(frame):
-            raise InputError(f"expected one label per alert, got {len(flags)} for {len(frame)}")
-        require_both_classes(flags, "the training alerts")
+        frame = check_table(self, X, reset=True)
+        flags = training_flags(y, len(frame), "the training alerts")
         self.seed_ = int(np.random.default_rng(self.random_state).integers(2**31))
         self.features_ = AlertFeatures(time=self.time).fit(frame)
         alerts = self.features_.advance(frame)
@@ -149,7 +146,7 @@ class PACT(BaseEstimator):
         wait in `ask`.
         """
         check_is_fitted(self, "screener_")
-        features, kinds = self.features_.advance(X)
+        features, kinds = self.features_.advance(check_table(self, X, reset=False, by_name=True))
         rows = self.n_seen_ + np.arange(len(features))
         margins, alerts = np.empty(len(rows)), np.empty(len(rows), np.int64)
         arrived = {"row": rows, "kind": kinds, "features": features, "margin": margins}
@@ -195,6 +192,11 @@ class PACT(BaseEstimator):
         if ((margins - logit(self.threshold_)) * (2 * flags - 1) < _SURE).any():
             self._learn()
         return self
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
 
     def _raise_questions(self) -> np.ndarray:
         screened = self.n_seen_ - self.n_training_
@@ -264,19 +266,13 @@ class PACT(BaseEstimator):
         return Periodic(self.period_) if self.trigger == "periodic" else None
 
     def _check_settings(self) -> None:
-        choices = {
-            "trigger": ("adwin", "periodic", "never"),
-            "acquisition": ("hybrid", "random"),
-            "update": ("trees", "threshold"),
-        }
-        for name, allowed in choices.items():
-            value = getattr(self, name)
-            if not (name == "trigger" and np.ndim(value) == 1) and value not in allowed:
-                raise InputError(f"{name} must be one of {', '.join(allowed)}, not {value!r}")
+        if np.ndim(self.trigger) != 1:
+            check_choice(self, "trigger", "adwin", "periodic", "never")
+        check_choice(self, "acquisition", "hybrid", "random")
+        check_choice(self, "update", "trees", "threshold")
         check_range(self, 1e-9, 1 - 1e-9, "threshold", "delta")
         check_range(self, 1, None, "n_queries", "buffer_size", "n_estimators")
-        optional = [name for name in ("period", "max_queries", "cooldown") if getattr(self, name)]
-        check_range(self, 0, None, "budget", "gamma", *optional)
+        check_range(self, 0, None, "budget", "gamma", "period", "max_queries", "cooldown")
 
 
 def _joined(first: dict[str, np.ndarray], second: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

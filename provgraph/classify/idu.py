@@ -8,15 +8,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_is_fitted
 
-from provgraph.base import Classifier, Matrix
+from provgraph.base import Classifier, Matrix, MixedEstimator
 from provgraph.classify.dense_attention import DenseAttDNN
 from provgraph.classify.novelty import Novelty
 from provgraph.classify.resampling import oversample, scramble
 from provgraph.classify.tags import is_benign
-from provgraph.errors import InputError
+from provgraph.features.checks import check_classes, check_range, check_table, number_classes
 from provgraph.features.numeric import NumericEncoder
 
 _FOREST_ROWS_PER_CLASS = 5000
@@ -30,7 +29,7 @@ _CALIBRATING_ALARMS = 30
 _TINY = np.finfo(float).tiny
 
 
-class IDUDetector(Classifier):
+class IDUDetector(Classifier, MixedEstimator):
     """Classify rows of numbers and categories, such as network records, with rare attack classes.
 
     The table is encoded by `NumericEncoder`, rare classes are oversampled, a random forest
@@ -100,11 +99,13 @@ class IDUDetector(Classifier):
 
     def fit(self, X: Matrix, y: Any) -> Self:
         """Learn the classes `y`, which may be names or whole numbers."""
-        self._check_settings()
-        self.encoder_ = NumericEncoder().fit(X)
-        self.n_features_in_ = self.encoder_.n_features_in_
-        rows = self.encoder_.transform(X)
-        self.classes_, codes = _check_classes(y, len(rows))
+        check_range(self, 0, 1, "rare_share")
+        check_range(self, 1e-9, 1, "kept_importance")
+        check_range(self, 0, 0.99, "false_alarms")
+        frame = check_table(self, X, reset=True)
+        self.classes_, codes = number_classes(check_classes(self, y, len(frame)))
+        self.encoder_ = NumericEncoder().fit(frame)
+        rows = self.encoder_.transform(frame)
         rng = np.random.default_rng(self.random_state)
 
         also = [self.benign] if isinstance(self.benign, str) else self.benign
@@ -127,7 +128,7 @@ class IDUDetector(Classifier):
     def predict_proba(self, X: Matrix) -> np.ndarray:
         """Return probabilities of shape (n_rows, n_classes), in the order of `classes_`."""
         check_is_fitted(self, "novelty_")
-        rows = self.encoder_.transform(X)
+        rows = self.encoder_.transform(check_table(self, X, reset=False, by_name=True))
         if not len(rows):
             return np.empty((0, len(self.classes_)))
         logits = self._logits(rows)
@@ -141,12 +142,6 @@ class IDUDetector(Classifier):
             probabilities -= moved
             probabilities[np.arange(len(rows)), nearest_attack] += moved.sum(axis=1)
         return probabilities
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        inputs = tags.input_tags
-        inputs.allow_nan = inputs.categorical = inputs.sparse = inputs.string = True
-        return tags
 
     def _hold_out(self, benign: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Return a mask of benign rows to measure novelty against; none if there are too few."""
@@ -167,8 +162,8 @@ class IDUDetector(Classifier):
         )
         forest.fit(rows[sample], codes[sample])
         # A column is kept whole: the flag of a rare category matters to few rows, but greatly.
-        sources = self.encoder_.sources_
-        self.importances_ = np.bincount(sources, forest.feature_importances_, self.n_features_in_)
+        sources, n_columns = self.encoder_.sources_, len(self.encoder_.columns_)
+        self.importances_ = np.bincount(sources, forest.feature_importances_, n_columns)
         order = np.argsort(-self.importances_, kind="stable")
         above = np.cumsum(self.importances_[order]) - self.importances_[order]
         kept = order if self.kept_importance == 1 else order[above < self.kept_importance]
@@ -208,28 +203,3 @@ class IDUDetector(Classifier):
         """Return the log-odds that each row is an attack or a stand-in."""
         benign = np.append(self.is_benign_, False)
         return special.logsumexp(logits[:, ~benign], 1) - special.logsumexp(logits[:, benign], 1)
-
-    def _check_settings(self) -> None:
-        if not 0 <= self.rare_share <= 1:
-            raise InputError(f"rare_share must be in [0, 1], got {self.rare_share}")
-        if not 0 < self.kept_importance <= 1:
-            raise InputError(f"kept_importance must be in (0, 1], got {self.kept_importance}")
-        if not 0 <= self.false_alarms < 1:
-            raise InputError(f"false_alarms must be in [0, 1), got {self.false_alarms}")
-
-
-def _check_classes(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the classes, and each row's position among them."""
-    try:
-        y = column_or_1d(y, warn=True)
-        if len(y) != n_rows:
-            raise ValueError(f"there are {len(y)} for {n_rows} rows")
-        if (missing := pd.isna(y)).any():
-            raise ValueError(f"row {missing.argmax() + 1} has none")
-        check_classification_targets(y)
-        classes, codes = np.unique(y, return_inverse=True)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"IDUDetector cannot use these classes: {error}") from error
-    if len(classes) < 2:
-        raise InputError(f"every row is of one class, {y[0]}; a classifier needs two or more")
-    return classes, codes

@@ -3,7 +3,11 @@
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.metrics import multilabel_confusion_matrix
+from sklearn.metrics import (
+    accuracy_score,
+    multilabel_confusion_matrix,
+    precision_recall_fscore_support,
+)
 from sklearn.utils.multiclass import unique_labels
 
 from provgraph.errors import InputError
@@ -38,4 +42,18 @@ def class_metrics(truth: ArrayLike, predicted: ArrayLike) -> pd.DataFrame:
             "false_alarm_rate": false_alarms / (false_alarms + passed),
             "miss_rate": misses / rows,
         }
+    )
+
+
+def summary_metrics(
+    truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray, n_classes: int
+) -> dict[str, float]:
+    """Return the accuracy, and the measures of the second of two classes or the mean over more."""
+    average = "binary" if n_classes == 2 else "macro"
+    *scores, _ = precision_recall_fscore_support(
+        truth, predicted, average=average, sample_weight=weights, zero_division=0
+    )
+    accuracy = accuracy_score(truth, predicted, sample_weight=weights)
+    return dict(
+        zip(("accuracy", "precision", "recall", "f1"), map(float, (accuracy, *scores)), strict=True)
     )

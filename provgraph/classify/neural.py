@@ -7,15 +7,21 @@ from typing import Any, Self
 import numpy as np
 import torch
 from scipy import sparse, special
-from sklearn.metrics import accuracy_score, precision_recall_fscore_support
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
+from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from provgraph.base import Classifier, Matrix
+from provgraph.classify.measures import summary_metrics
 from provgraph.errors import InputError
+from provgraph.features.checks import (
+    check_classes,
+    check_numeric,
+    check_range,
+    check_weights,
+    number_classes,
+)
 from provgraph.nn.device import export_weights, load_weights
 from provgraph.nn.training import Phase, seeded, shuffled_rows, train
 
@@ -51,6 +57,8 @@ class NeuralClassifier(Classifier):
         `accuracy`, `precision`, `recall` and `f1`. The last three are those of the second of two
         classes, or the mean over more.
     """
+
+    n_features_in_: int
 
     def __init__(
         self,
@@ -95,13 +103,12 @@ class NeuralClassifier(Classifier):
     ) -> Self:
         """Learn the classes `y`. Rows and classes in `validation` replace `validation_share`."""
         self._check_settings()
-        X, y = self._check_labelled(X, y, reset=True)
-        weights = _check_weights(sample_weight, len(y))
+        X = self._check_rows(X, reset=True)
+        y = check_classes(self, y, len(X))
+        weights = check_weights(sample_weight, len(y))
         if not weights.all():
             X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]
-        self.classes_, codes = np.unique(y, return_inverse=True)
-        if len(self.classes_) < 2:
-            raise InputError(f"every row is of one class, {y[0]}; a classifier needs two or more")
+        self.classes_, codes = number_classes(y)
 
         with seeded(self.random_state, self.device) as run:
             if validation is None:
@@ -120,11 +127,6 @@ class NeuralClassifier(Classifier):
     def predict_proba(self, X: Matrix) -> np.ndarray:
         """Return probabilities of shape (n_rows, n_classes), in the order of `classes_`."""
         return special.softmax(self._logits(X), axis=1)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
 
     def _build(self) -> nn.Module:
         network = self._network(self.n_features_in_ * max(self.ramps, 1), len(self.classes_))
@@ -151,7 +153,9 @@ class NeuralClassifier(Classifier):
         def validate() -> Tensor:
             logits = _forward(network, held_rows)
             predicted = logits.argmax(dim=1).cpu().numpy()
-            measures.append(_measure(held_out[1], predicted, held_out[2], len(self.classes_)))
+            measures.append(
+                summary_metrics(held_out[1], predicted, held_out[2], len(self.classes_))
+            )
             losses = cross_entropy(logits, held_targets, reduction="none")
             return losses @ held_weights / held_weights.sum()
 
@@ -189,30 +193,17 @@ class NeuralClassifier(Classifier):
         return self.scaler_.transform(X).astype(np.float32, copy=False)
 
     def _check_settings(self) -> None:
-        for name in ("width", "depth", "epochs", "batch_size"):
-            if getattr(self, name) < 1:
-                raise InputError(f"{name} must be at least 1, got {getattr(self, name)}")
-        if not 0 <= self.validation_share < 1:
-            raise InputError(f"validation_share must be in [0, 1), got {self.validation_share}")
+        check_range(self, 1, None, "width", "depth", "epochs", "batch_size")
+        check_range(self, 0, None, "ramps", "learning_rate", "weight_decay", "balance", "patience")
+        check_range(self, 0, 0.99, "validation_share")
 
     def _check_rows(self, X: Matrix, *, reset: bool = False) -> np.ndarray:
-        try:
-            X = validate_data(self, X, reset=reset, accept_sparse="csr", dtype=(float, np.float32))
-        except ValueError as error:
-            raise InputError(f"{type(self).__name__} cannot use this table: {error}") from error
+        X = check_numeric(self, X, reset=reset, dtype=(float, np.float32))
         return X.toarray() if sparse.issparse(X) else X
 
-    def _check_labelled(self, X: Matrix, y: Any, *, reset: bool) -> tuple[np.ndarray, np.ndarray]:
-        X = self._check_rows(X, reset=reset)
-        try:
-            y = check_X_y(X, y, estimator=self)[1]
-            check_classification_targets(y)
-        except ValueError as error:
-            raise InputError(f"{type(self).__name__} cannot use these classes: {error}") from error
-        return X, y
-
     def _check_validation(self, X: Matrix, y: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        X, y = self._check_labelled(X, y, reset=False)
+        X = self._check_rows(X)
+        y = check_classes(self, y, len(X))
         if len(unseen := np.setdiff1d(y, self.classes_)):
             raise InputError(f"validation rows are of class {unseen[0]}, which training lacks")
         return X, np.searchsorted(self.classes_, y), np.ones(len(y))
@@ -230,15 +221,6 @@ class _Ramps(nn.Module):
         return ((rows.unsqueeze(-1) - self.middles) * self.slopes).clamp(-1, 1).flatten(1)
 
 
-def _check_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
-    weights = np.ones(n_rows) if sample_weight is None else np.asarray(sample_weight, dtype=float)
-    if weights.shape != (n_rows,):
-        raise InputError(f"expected {n_rows} sample weights, got shape {weights.shape}")
-    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
-        raise InputError("sample weights must be finite, not negative and not all zero")
-    return weights
-
-
 def _hold_out(codes: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
     """Return a mask of `share` of each class. Rounding down keeps a rare class in training."""
     held = np.zeros(len(codes), dtype=bool)
@@ -250,16 +232,3 @@ def _hold_out(codes: np.ndarray, share: float, rng: np.random.Generator) -> np.n
 
 def _forward(network: nn.Module, rows: Tensor) -> Tensor:
     return torch.cat([network(piece) for piece in rows.split(_SCORING_ROWS)])
-
-
-def _measure(
-    truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray, n_classes: int
-) -> dict[str, float]:
-    average = "binary" if n_classes == 2 else "macro"
-    *scores, _ = precision_recall_fscore_support(
-        truth, predicted, average=average, sample_weight=weights, zero_division=0
-    )
-    accuracy = accuracy_score(truth, predicted, sample_weight=weights)
-    return dict(
-        zip(("accuracy", "precision", "recall", "f1"), map(float, (accuracy, *scores)), strict=True)
-    )

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from provgraph.base import Detector, Matrix
+from provgraph.base import BooleanDetector, Matrix
 from provgraph.detect.adaen_network import ADAENNetwork
-from provgraph.detect.checks import check_boolean, check_range, check_weights
+from provgraph.features.checks import check_boolean, check_range, check_weights
 from provgraph.features.distinct import distinct_columns, distinct_rows, merge_columns
-from provgraph.nn.device import export_weights, load_weights
+from provgraph.nn.device import dense_rows, export_weights, load_weights, piece_size, true_cells
 from provgraph.nn.training import Batch, Run, seeded, train
 
 # A weighted batch stands for the whole table, so an epoch needs only a few, at a higher rate.
@@ -23,7 +23,7 @@ _VALIDATION_ROWS = 256
 _SCORED_CELLS = 2**20
 
 
-class ADAEN(Detector):
+class ADAEN(BooleanDetector):
     """Score boolean rows by how badly two adversarially trained autoencoders rebuild them.
 
     The defaults are the paper's. Identical rows are trained on once, with their number as a
@@ -102,8 +102,8 @@ class ADAEN(Detector):
         """Return each row's squared reconstruction error."""
         distinct = distinct_rows(check_boolean(self, X, reset=False))
         merged = merge_columns(distinct.rows, self.column_groups_).astype(np.float64)
-        step = max(1, _SCORED_CELLS // merged.shape[1])
         with seeded(0, self.device) as run, torch.no_grad():
+            step = max(1, piece_size(_SCORED_CELLS, run.device) // merged.shape[1])
             # In single precision, rounding would depend on how many rows are scored together.
             network = load_weights(self._network(), self.weights_).to(run.device, torch.float64)
             scores = np.empty(merged.shape[0])
@@ -123,7 +123,7 @@ class ADAEN(Detector):
 
     def _fit(self, X: Matrix, sample_weight: np.ndarray | None, *, warm: bool) -> Self:
         check_range(self, 1, None, "latent_size", "positions", "max_width", "batch_size")
-        check_range(self, 0, None, "epochs", "learning_rate", "adversarial_weight")
+        check_range(self, 0, None, "epochs", "patience", "learning_rate", "adversarial_weight")
         check_range(self, 0, 1, "alpha", "dropout", "validation_fraction")
         X = check_boolean(self, X, reset=not warm)
         distinct = distinct_rows(X)
@@ -200,15 +200,20 @@ def weighted_batch(rows: sparse.csr_array, weights: np.ndarray, size: int, run: 
         chosen, floor = order[:size], priorities[order[size]]
     stands_for = np.maximum(weights[chosen], floor)
     shares = torch.tensor(stands_for / stands_for.sum(), dtype=torch.float32, device=run.device)
-    return Batch((torch.from_numpy(rows[chosen].toarray()).to(run.device), shares), shares)
+    cells = true_cells(rows[chosen], run.device)
+    return Batch((dense_rows(cells, (len(chosen), rows.shape[1]), torch.float32), shares), shares)
 
 
 def _errors(network: ADAENNetwork, merged: sparse.csr_array, run: Run) -> np.ndarray:
-    """Return `network.error` of rows that stay sparse, which halves the work on wide views."""
-    cells = torch.tensor(np.array(merged.nonzero()), dtype=torch.int64, device=run.device)
+    """Return `network.error` of rows in which a cell is the share of its group that is true."""
+    cells = true_cells(merged, run.device)
     is_whole = torch.tensor(merged.data == 1, device=run.device)
-    ones = torch.ones_like(is_whole, dtype=torch.float64)
-    rows = torch.sparse_coo_tensor(cells, ones, merged.shape, check_invariants=False)
+    if run.device.type == "cpu":
+        # Sparse rows halve the work on wide views. On CUDA their sums would vary from run to run.
+        ones = torch.ones_like(is_whole, dtype=torch.float64)
+        rows = torch.sparse_coo_tensor(cells, ones, merged.shape, check_invariants=False)
+    else:
+        rows = dense_rows(cells, merged.shape, torch.float64)
     errors = []
     for made in network(rows):
         # Start from an empty row, and correct for each true cell. Where columns that always went

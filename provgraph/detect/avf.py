@@ -4,11 +4,11 @@ from typing import Self
 
 import numpy as np
 
-from provgraph.base import Detector, Matrix
-from provgraph.detect.checks import check_boolean
+from provgraph.base import BooleanDetector, Matrix
+from provgraph.features.checks import check_boolean
 
 
-class AVF(Detector):
+class AVF(BooleanDetector):
     """Score boolean rows by how rare their values are (Koufakou et al., 2007).
 
     The score is the mean share of training rows that disagree with each of a row's values: one

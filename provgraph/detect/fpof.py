@@ -4,13 +4,13 @@ from typing import Self
 
 import numpy as np
 
-from provgraph.base import Detector, Matrix
-from provgraph.detect.checks import check_boolean
+from provgraph.base import BooleanDetector, Matrix
 from provgraph.detect.itemsets import containment, mine, to_masks
+from provgraph.features.checks import check_boolean
 from provgraph.features.distinct import distinct_rows
 
 
-class FPOF(Detector):
+class FPOF(BooleanDetector):
     """Score boolean rows by how few frequent itemsets they hold (He et al., 2005).
 
     The score is one minus the paper's factor: the summed support of the frequent itemsets in

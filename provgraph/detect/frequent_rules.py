@@ -4,13 +4,13 @@ from typing import Self
 
 import numpy as np
 
-from provgraph.base import Detector, Matrix
-from provgraph.detect.checks import check_boolean, check_range
+from provgraph.base import BooleanDetector, Matrix
 from provgraph.detect.itemsets import confident_rules, containment, mine, to_masks
+from provgraph.features.checks import check_boolean, check_range
 from provgraph.features.distinct import distinct_rows
 
 
-class _RuleDetector(Detector):
+class _RuleDetector(BooleanDetector):
     def __init__(
         self,
         *,

@@ -8,14 +8,13 @@ import numpy as np
 import torch
 from sklearn.utils.validation import check_is_fitted
 
-from provgraph.base import Detector, Matrix
-from provgraph.detect.checks import check_range
+from provgraph.base import Detector, Matrix, MixedEstimator
 from provgraph.detect.ganomaly_network import GANomalyNetwork, corrupt
 from provgraph.errors import InputError
-from provgraph.features.encoding import as_frame
+from provgraph.features.checks import check_range, check_table
 from provgraph.features.numeric import NumericEncoder
-from provgraph.features.targets import attack_flags, require_both_classes
-from provgraph.nn.device import export_weights, load_weights, resolve_device
+from provgraph.features.targets import training_flags
+from provgraph.nn.device import export_weights, load_weights, piece_size, resolve_device
 from provgraph.nn.training import Batch, Run, seeded, shuffled_rows, train
 
 _FEWEST_ROWS = 10
@@ -33,7 +32,7 @@ _SHRINKAGE = 3e-3
 _TINY = 1e-12
 
 
-class GANomaly(Detector):
+class GANomaly(Detector, MixedEstimator):
     """Score rows by how far the code of their reconstruction lies from their own code.
 
     An encoder, a decoder and a second encoder train on benign rows against a discriminator.
@@ -107,15 +106,11 @@ class GANomaly(Detector):
     def fit(self, X: Matrix, y: Any = None) -> Self:
         """Learn from the benign rows, which without labels `y` are taken to be all."""
         check_range(self, 1, None, "width", "latent_size", "members", "batch_size")
-        check_range(self, 1, None, "n_features", *([] if self.epochs is None else ["epochs"]))
+        check_range(self, 1, None, "n_features", "epochs")
         check_range(self, 0, None, "contrast", "sparsity", "learning_rate")
         check_range(self, 0, 1, "quantile", "validation_fraction")
-        frame = as_frame(X)
-        flags = np.zeros(len(frame)) if y is None else attack_flags(y)
-        if len(flags) != len(frame):
-            raise InputError(f"expected one label per row, got {len(flags)} for {len(frame)}")
-        if y is not None:
-            require_both_classes(flags, "the labels")
+        frame = check_table(self, X, reset=True)
+        flags = np.zeros(len(frame)) if y is None else training_flags(y, len(frame), "the labels")
         if (n_benign := np.count_nonzero(flags == 0)) < _FEWEST_ROWS:
             raise InputError(f"GANomaly needs {_FEWEST_ROWS} benign rows or more, got {n_benign}")
 
@@ -124,7 +119,6 @@ class GANomaly(Detector):
             n_held = np.clip(int(n_benign * self.validation_fraction), 2, _MOST_HELD_OUT)
             held_out, benign = np.split(benign, [min(n_held, n_benign - 2)])
             self.encoder_ = NumericEncoder().fit(frame.iloc[benign])
-            self.n_features_in_ = self.encoder_.n_features_in_
             parts = [
                 self.encoder_.transform(frame.iloc[rows])
                 for rows in (benign, held_out, attacks[:_SELECTION_ROWS])
@@ -147,7 +141,8 @@ class GANomaly(Detector):
     def encode(self, X: Matrix) -> np.ndarray:
         """Return the networks' inputs: the selected columns, as numbers."""
         check_is_fitted(self, "weights_")
-        return self._inputs(self.encoder_.transform(X))
+        frame = check_table(self, X, reset=False, by_name=True)
+        return self._inputs(self.encoder_.transform(frame))
 
     @property
     def input_columns_(self) -> np.ndarray:
@@ -181,8 +176,6 @@ class GANomaly(Detector):
         from sklearn.ensemble import ExtraTreesClassifier
 
         sources, names = self.encoder_.sources_, self.encoder_.columns_
-        if not len(sources):
-            raise InputError("no column can be learned from: each differs in every row, as ids do")
         kept = np.unique(sources)
         self.importances_: dict[str, float] = {}
         if len(attacks):
@@ -263,6 +256,7 @@ class GANomaly(Detector):
     def _codes(self, encoded: np.ndarray) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         device = resolve_device(self.device)
         network = self._trained_network().to(device, torch.float64).requires_grad_(False)
-        for start in range(0, max(len(encoded), 1), _SCORED_ROWS):
-            rows = torch.tensor(encoded[start : start + _SCORED_ROWS])
+        step = piece_size(_SCORED_ROWS, device)
+        for start in range(0, max(len(encoded), 1), step):
+            rows = torch.tensor(encoded[start : start + step])
             yield network(rows.to(device, torch.float64))

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn import ensemble
 
 from provgraph.base import Detector, Matrix
-from provgraph.detect.checks import check_numeric
+from provgraph.features.checks import check_numeric
 
 
 class IsolationForest(Detector):

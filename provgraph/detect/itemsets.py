@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from provgraph.detect.checks import check_range
+from provgraph.features.checks import check_range
 from provgraph.features.distinct import DistinctRows
 
 _MASK_BITS = 64

@@ -4,14 +4,14 @@ from typing import Self
 
 import numpy as np
 
-from provgraph.base import Detector, Matrix
+from provgraph.base import BooleanDetector, Matrix
 from provgraph.compiled import compiled
-from provgraph.detect.checks import check_boolean, check_range
 from provgraph.detect.itemsets import column_counts, evenly_sampled, mine, to_masks
+from provgraph.features.checks import check_boolean, check_range
 from provgraph.features.distinct import distinct_rows
 
 
-class OC3(Detector):
+class OC3(BooleanDetector):
     """Score boolean rows by how many bits they take to encode (Smets and Vreeken, 2011).
 
     The code table is Krimp's: frequent itemsets are tried in turn, and kept if they shorten the

@@ -6,15 +6,15 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from provgraph.base import Detector, Matrix
-from provgraph.detect.checks import check_boolean
+from provgraph.base import BooleanDetector, Matrix
 from provgraph.detect.itemsets import bits, column_counts, mine
+from provgraph.features.checks import check_boolean
 from provgraph.features.distinct import DistinctRows, distinct_columns, distinct_rows
 
 _PIECE_CELLS = 2**22
 
 
-class RareRules(Detector):
+class RareRules(BooleanDetector):
     """Score boolean rows by the rare rules they follow: VR-ARM (Benabderrahmane et al., 2021).
 
     A premise is a minimal rare itemset: it is in fewer than `min_support` of the rows, though

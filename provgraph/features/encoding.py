@@ -51,8 +51,6 @@ class TableEncoder(BaseEstimator):
     def fit(self, X: Matrix, y: None = None) -> Self:
         """Learn the columns of `X`."""
         frame = as_frame(X)
-        if 0 in frame.shape:
-            raise InputError(f"the table is empty: {len(frame)} rows, {frame.shape[1]} columns")
         self.columns_ = [str(name) for name in frame.columns]
         self.categories_: list[list[Any] | None] = []
         self.origins_: list[int] = []
@@ -74,12 +72,8 @@ class TableEncoder(BaseEstimator):
         return self
 
     def encode(self, X: Matrix) -> Encoded:
-        """Return `X` as floats. Categories not seen in `fit` follow those that were."""
+        """Return a table with the columns of `fit` as floats. New categories follow the known."""
         frame = as_frame(X)
-        if frame.shape[1] != len(self.columns_) or (
-            isinstance(X, pd.DataFrame) and [str(name) for name in frame.columns] != self.columns_
-        ):
-            raise InputError(f"expected the columns {self.columns_}, got {list(frame.columns)}")
         values = np.full(frame.shape, np.nan, order="F")
         categories: list[pd.Index | None] = []
         for position, (_, column) in enumerate(frame.items()):
@@ -151,9 +145,14 @@ def as_frame(X: Matrix) -> pd.DataFrame:
     """Return a DataFrame, an array, a list of rows or a sparse matrix as a DataFrame."""
     if isinstance(X, pd.DataFrame):
         return X
-    X = X.toarray() if sparse.issparse(X) else X
-    if np.ndim(X) != 2:
-        raise InputError(f"expected a table of rows and columns, got {np.ndim(X)} dimensions")
+    if not isinstance(X, list | tuple):
+        X = X.toarray() if sparse.issparse(X) else np.asarray(X)
+    # Without `object`, rows of unequal length would get NumPy's own error.
+    if (ndim := (X if isinstance(X, np.ndarray) else np.array(X, dtype=object)).ndim) != 2:
+        raise InputError(
+            f"expected a table of rows and columns, got {ndim} dimensions. "
+            "Reshape your data into rows of equal length"
+        )
     return pd.DataFrame(X).infer_objects()
 
 

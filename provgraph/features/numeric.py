@@ -9,12 +9,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from provgraph.base import Matrix
 from provgraph.errors import InputError
-from provgraph.features.encoding import as_frame
+from provgraph.features.checks import check_table, listed
 from provgraph.tables import find_column, parse_numbers
 
 # How far outside [0, 1] a number may lie. Infinities are put there.
 _OVERSHOOT = 2.0
-_LISTED = 8
 
 
 class NumericEncoder(TransformerMixin, BaseEstimator):
@@ -51,11 +50,8 @@ class NumericEncoder(TransformerMixin, BaseEstimator):
 
     def fit(self, X: Matrix, y: None = None) -> Self:
         """Learn each column's kind, and its range or its categories."""
-        frame = _named(as_frame(X))
-        if 0 in frame.shape:
-            raise InputError(f"the table is empty: {len(frame)} rows, {frame.shape[1]} columns")
+        frame = _named(check_table(self, X, reset=True))
         self.columns_ = list(frame.columns)
-        self.n_features_in_ = len(self.columns_)
         self.rules_ = [self._learn(column) for _, column in frame.items()]
         self.sources_ = np.repeat(
             np.arange(len(self.rules_)), [len(rule["outputs"]) for rule in self.rules_]
@@ -105,18 +101,11 @@ class NumericEncoder(TransformerMixin, BaseEstimator):
         return {"outputs": names, "low": low, "median": median, "span": high - low or 1.0}
 
     def _find_columns(self, X: Matrix) -> list[pd.Series]:
-        frame = _named(as_frame(X))
-        if not isinstance(X, pd.DataFrame):
-            if frame.shape[1] != self.n_features_in_:
-                raise InputError(f"expected {self.n_features_in_} columns, got {frame.shape[1]}")
-            return [column for _, column in frame.items()]
+        frame = _named(check_table(self, X, reset=False, by_name=True))
         found = [name if name in frame else find_column(frame, name) for name in self.columns_]
-        absent = [repr(name) for name, own in zip(self.columns_, found, strict=True) if own is None]
-        if absent:
-            more = f" and {len(absent) - _LISTED} more" if len(absent) > _LISTED else ""
+        if absent := [name for name, own in zip(self.columns_, found, strict=True) if own is None]:
             raise InputError(
-                "the table lacks columns that the model was trained on: "
-                f"{', '.join(absent[:_LISTED])}{more}"
+                f"the table lacks columns that the model was trained on: {listed(absent)}"
             )
         return [frame[name] for name in found]
 

@@ -20,12 +20,23 @@ def attack_flags(labels: Any, benign: Collection[str] = ()) -> np.ndarray:
     >>> attack_flags([" Normal", "normal.", 0.0, "smurf", None, "-"], benign=["-"]).tolist()
     [0.0, 0.0, 0.0, 1.0, nan, 0.0]
     """
-    if np.ndim(labels) != 1:
-        raise InputError(f"expected one label per row, got {np.ndim(labels)} dimensions")
+    if not isinstance(labels, pd.Series | pd.Index):
+        labels = np.asarray(labels, dtype=None if isinstance(labels, np.ndarray) else object)
+    if labels.ndim != 1:
+        raise InputError(f"y should be a 1d array of labels, got {labels.ndim} dimensions")
     codes, distinct = pd.factorize(pd.Series(labels))
     words = _words(distinct)
     flags = np.where(words == "", np.nan, ~words.isin([*BENIGN_WORDS, *_words(list(benign))]))
     return np.append(flags, np.nan)[codes]
+
+
+def training_flags(labels: Any, n_rows: int, what: str) -> np.ndarray:
+    """Return the `attack_flags` of one label per row, which must hold both classes."""
+    flags = attack_flags(labels)
+    if len(flags) != n_rows:
+        raise InputError(f"expected one label per row, got {len(flags)} for {n_rows}")
+    require_both_classes(flags, what)
+    return flags
 
 
 def require_both_classes(flags: np.ndarray, what: str) -> None:

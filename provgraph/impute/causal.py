@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from provgraph.causal import causal_matrix
-from provgraph.errors import InputError
+from provgraph.features.checks import check_choice, check_range
 from provgraph.features.encoding import Encoded
 from provgraph.impute.autoencoder import (
     Cells,
@@ -25,7 +25,6 @@ from provgraph.progress import progress
 _MIN_ROWS = 50
 _LINGAM_ROWS = 5_000
 _STRETCHES = 10
-_SCORING_CELLS = 16_384
 # A number this probable is given exactly, not blurred by the unlikely alternatives.
 _CONFIDENT = 0.8
 
@@ -102,11 +101,11 @@ class CausalImputer(LinearImputer):
         self.random_state = random_state
 
     def _fit(self, table: Encoded) -> None:
-        if self.sampling not in ("ladies", "uniform"):
-            raise InputError(f"sampling must be ladies or uniform, not {self.sampling!r}")
-        for name, least in {"epochs": 1, "batch_size": 2, "max_rows": _MIN_ROWS}.items():
-            if getattr(self, name) < least:
-                raise InputError(f"{name} must be at least {least}, not {getattr(self, name)}")
+        check_choice(self, "sampling", "ladies", "uniform")
+        check_range(self, 0, None, "learning_rate", "patience", *Penalties._fields)
+        check_range(self, 1, None, "epochs", "hidden_size")
+        check_range(self, 2, None, "batch_size")
+        check_range(self, _MIN_ROWS, None, "max_rows")
         super()._fit(table)
         table = table._replace(values=table.values[_stretches(len(table.values), self.max_rows)])
         self.causal_matrix_ = causal_matrix(
@@ -169,7 +168,7 @@ class CausalImputer(LinearImputer):
         ):
             network = load_weights(self._network(), self.weights_).to(run.device)
             context = Context(table, Vocabulary(**self.vocabulary_), run.device)
-            step = 1 + _SCORING_CELLS // len(self.usable_)
+            step = context.rows_at_once
             for column, gaps in zip(self.targets_.tolist(), missing.T, strict=True):
                 wanted = np.flatnonzero(gaps)
                 for start in range(0, len(wanted), step):

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from provgraph.features.checks import check_range
 from provgraph.impute.table import NumericImputer
 
 # Keeps the covariance invertible with copied columns, or fewer rows than columns.
@@ -27,31 +28,34 @@ class EMImputer(NumericImputer):
     ----------
     location_, covariance_ : ndarray
         The Gaussian, over the standardised columns.
+    n_iter_ : int
+        The rounds that it took.
     """
 
     def __init__(self, *, max_iter: int = 100) -> None:
         self.max_iter = max_iter
 
     def _fit_numbers(self, values: np.ndarray) -> None:
-        self.location_, self.covariance_ = fit_gaussian(values, self.max_iter)
+        check_range(self, 1, None, "max_iter")
+        self.location_, self.covariance_, self.n_iter_ = fit_gaussian(values, self.max_iter)
 
     def _estimate_numbers(self, values: np.ndarray) -> np.ndarray:
         return _expect(values, _rows_by_pattern(values), self.location_, self.covariance_)[0]
 
 
-def fit_gaussian(values: np.ndarray, max_iter: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the most likely mean and covariance of roughly standardised rows with gaps."""
+def fit_gaussian(values: np.ndarray, max_iter: int) -> tuple[np.ndarray, np.ndarray, int]:
+    """Return the most likely mean and covariance of standardised rows, and the rounds taken."""
     n_rows, n_columns = values.shape
     location, covariance = np.zeros(n_columns), np.eye(n_columns)
     patterns = _rows_by_pattern(values)
-    for _ in range(max_iter):
+    for done in range(max_iter):
         filled, uncertainty = _expect(values, patterns, location, covariance)
         previous, location = covariance, filled.mean(axis=0)
         centred = filled - location
         covariance = (centred.T @ centred + uncertainty) / n_rows
         if np.abs(covariance - previous).max() < _TOLERANCE:
-            break
-    return location, covariance
+            return location, covariance, done + 1
+    return location, covariance, max_iter
 
 
 def _expect(

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from provgraph.features.checks import check_range
 from provgraph.impute.table import NumericImputer
 from provgraph.nn.device import export_weights, load_weights
 from provgraph.nn.training import Batch, Phase, seeded, train
@@ -57,6 +58,9 @@ class GAINImputer(NumericImputer):
         self.random_state = random_state
 
     def _fit_numbers(self, values: np.ndarray) -> None:
+        check_range(self, 1, None, "epochs", "batch_size", "hidden_size")
+        check_range(self, 0, None, "learning_rate", "alpha")
+        check_range(self, 0, 1, "hint_rate")
         with seeded(self.random_state, self.device) as run:
             table = torch.tensor(values, dtype=torch.float32, device=run.device)
             generator, discriminator = self._network(), self._network()

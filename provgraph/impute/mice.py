@@ -43,6 +43,7 @@ class MICEImputer(NumericImputer):
             # A fixed number of rounds is how MICE is usually run.
             warnings.simplefilter("ignore", ConvergenceWarning)
             self.chain_.fit(values)
+        self.n_iter_ = self.chain_.n_iter_
 
     def _estimate_numbers(self, values: np.ndarray) -> np.ndarray:
         return self.chain_.transform(values)

@@ -1,14 +1,14 @@
 """What all imputers share: encoding the table, and putting estimates into its gaps."""
 
 from abc import abstractmethod
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
 from provgraph.base import Imputer, Matrix
-from provgraph.features.encoding import Encoded, TableEncoder, as_frame, mean_and_scale
+from provgraph.features.checks import check_table
+from provgraph.features.encoding import Encoded, TableEncoder, mean_and_scale
 
 
 class TableImputer(Imputer):
@@ -18,14 +18,13 @@ class TableImputer(Imputer):
     range. A column that had no value in `fit` stays as it is.
     """
 
+    n_features_in_: int
+
     def fit(self, X: Matrix, y: None = None) -> Self:
         """Learn from the observed cells of `X`."""
-        self.encoder_ = TableEncoder().fit(X)
-        self.n_features_in_ = len(self.encoder_.columns_)
-        self.__dict__.pop("feature_names_in_", None)
-        if isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns):
-            self.feature_names_in_ = X.columns.to_numpy(dtype=object)
-        table = self.encoder_.encode(X)
+        frame = check_table(self, X, reset=True)
+        self.encoder_ = TableEncoder().fit(frame)
+        table = self.encoder_.encode(frame)
         self.usable_ = np.flatnonzero(
             [table.has_value(c).any() for c in range(self.n_features_in_)]
         )
@@ -37,26 +36,21 @@ class TableImputer(Imputer):
 
     def transform(self, X: Matrix) -> Matrix:
         """Return `X` with its missing cells filled: a DataFrame for a DataFrame, else an array."""
-        check_is_fitted(self)
-        table = self.encoder_.encode(X)
+        frame = check_table(self, X, reset=False)
+        table = self.encoder_.encode(frame)
         usable = self._usable_part(table)
         if np.isnan(usable.values).any():
             low = np.fmin(self.range_[0], np.fmin.reduce(usable.values))
             high = np.fmax(self.range_[1], np.fmax.reduce(usable.values))
             table.values[:, self.usable_] = self._estimate(usable).clip(low, high)
-        filled = self.encoder_.fill(X, table)
+        filled = self.encoder_.fill(frame, table)
         return filled if isinstance(X, pd.DataFrame) else filled.to_numpy(copy=True)
 
     def imputed_mask(self, X: Matrix) -> Matrix:
         """Return a table of the shape of `X` that is true where `transform` fills a cell."""
-        check_is_fitted(self)
-        mask = as_frame(X).isna() & np.isin(np.arange(self.n_features_in_), self.usable_)
+        missing = check_table(self, X, reset=False).isna()
+        mask = missing & np.isin(np.arange(self.n_features_in_), self.usable_)
         return mask if isinstance(X, pd.DataFrame) else mask.to_numpy()
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
-        return tags
 
     def _usable_part(self, table: Encoded) -> Encoded:
         return Encoded(

@@ -4,7 +4,6 @@ import pytest
 from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
 
-import provgraph as pg
 from provgraph.classify import IDUDetector, class_metrics
 from provgraph.errors import InputError
 
@@ -34,15 +33,12 @@ def model():
     return IDUDetector(**SMALL).fit(*flows(4000, 0))
 
 
-def test_learns_a_rare_class_and_survives_saving(device, tmp_path):
+def test_learns_a_rare_class(device):
     fitted = IDUDetector(**SMALL, device=device).fit(*flows(2000, 0))
     X, y = flows(3000, 1)
     assert class_metrics(y, fitted.predict(X))["recall"].min() > 0.95
     probabilities = fitted.predict_proba(X)
     np.testing.assert_allclose(probabilities.sum(axis=1), 1)
-    pg.save_model(fitted, tmp_path / "model")
-    loaded = pg.load_model(tmp_path / "model")
-    np.testing.assert_array_equal(loaded.predict_proba(X), probabilities)
 
 
 def test_an_attack_that_training_lacks_is_caught_within_the_false_alarms_allowed(model):
@@ -83,13 +79,6 @@ def test_copies_of_a_common_benign_row_are_never_novel():
     assert [fitted.predict(X[[row]])[0] for row in range(4)] == [0, 0, 0, 1]
 
 
-def test_the_seed_decides_the_model(model):
-    X, y = flows(4000, 0)
-    expected = model.predict_proba(X)
-    np.testing.assert_array_equal(clone(model).fit(X, y).predict_proba(X), expected)
-    assert (clone(model).set_params(random_state=1).fit(X, y).predict_proba(X) != expected).any()
-
-
 @pytest.mark.parametrize("names", [(0, 1), (False, True), ("cat", "dog")])
 def test_works_in_scikit_learn_with_any_kind_of_class(names):
     X, y = flows(600, 0)
@@ -111,8 +100,3 @@ def test_works_in_scikit_learn_with_any_kind_of_class(names):
 def test_what_cannot_be_learned_is_refused(y, settings, message):
     with pytest.raises(InputError, match=message):
         IDUDetector(**settings).fit(flows(4, 0)[0], y)
-
-
-def test_a_missing_column_is_named(model):
-    with pytest.raises(InputError, match="'failures'"):
-        model.predict(flows(4, 0)[0].drop(columns="failures"))

@@ -37,6 +37,12 @@ def test_weights_are_the_same_as_repeated_rows():
     np.testing.assert_array_equal(weighted.anomaly_score(rows), repeated.anomaly_score(rows))
 
 
+@pytest.mark.parametrize("weights", [[1], [[1], [1]], [1, -1], [0, 0], [1, np.nan]])
+def test_wrong_weights_are_refused(weights):
+    with pytest.raises(InputError, match="sample_weight must be 2 finite numbers"):
+        ADAEN().fit([[1], [0]], sample_weight=weights)
+
+
 def test_weighted_batch_norm_equals_torchs_on_repeated_rows():
     values, counts = torch.rand(3, 5), torch.tensor([4, 1, 2])
     ours = WeightedBatchNorm(5)(values, counts / counts.sum())

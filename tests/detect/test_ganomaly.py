@@ -58,11 +58,9 @@ def test_labels_select_columns_but_attacks_are_not_trained_on():
     np.testing.assert_array_equal(first.anomaly_score(table), second.anomaly_score(table))
 
 
-def test_a_saved_model_scores_one_row_as_it_does_in_a_table(model, tmp_path):
+def test_one_row_scores_exactly_as_it_does_in_a_table(model):
     table = flows(30, 1)
-    pg.save_model(model, tmp_path / "model")
-    loaded = pg.load_model(tmp_path / "model")
-    alone = [loaded.anomaly_score(table[row : row + 1])[0] for row in range(30)]
+    alone = [model.anomaly_score(table[row : row + 1])[0] for row in range(30)]
     assert alone == model.anomaly_score(table).tolist()
 
 
@@ -72,9 +70,7 @@ def test_gaps_infinities_and_new_values_get_finite_scores(model):
     assert model.predict(odd).all()
 
 
-def test_what_cannot_be_learned_or_scored_is_named(model):
-    with pytest.raises(pg.InputError, match=r"lacks columns.*'sent'"):
-        model.anomaly_score(flows(3).drop(columns="sent"))
+def test_what_cannot_be_learned_is_named():
     with pytest.raises(pg.InputError, match="only one class"):
         GANomaly().fit(flows(50), ["smurf"] * 50)
     with pytest.raises(pg.InputError, match="needs 10 benign rows"):

@@ -3,10 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse
 from sklearn import ensemble
-from sklearn.base import clone
-from sklearn.exceptions import NotFittedError
 
 import provgraph as pg
 from provgraph import registry
@@ -40,22 +37,16 @@ def test_a_rows_score_ignores_the_rows_beside_it(detector, cells):
     np.testing.assert_allclose(alone, together, rtol=1e-12)
 
 
-def test_arrays_frames_sparse_matrices_and_views_score_alike(detector, cells):
-    expected = detector.fit(cells).anomaly_score(cells)
-    for X in (pd.DataFrame(cells.astype(bool)), sparse.coo_matrix(cells), as_view(cells)):
-        np.testing.assert_array_equal(clone(detector).fit(X).anomaly_score(X), expected)
+def test_a_view_is_a_table_with_named_columns(detector, cells):
+    view, expected = as_view(cells), detector.fit(cells).anomaly_score(cells)
+    np.testing.assert_array_equal(detector.fit(view).anomaly_score(view), expected)
+    with pytest.raises(pg.InputError, match=r"column 'c8' where .* fitted on 'c0'"):
+        detector.anomaly_score(view.reindex(columns=view.columns[::-1]))
 
 
 def test_the_order_of_training_rows_does_not_matter(detector, cells):
     forward = detector.fit(cells).anomaly_score(cells)
     np.testing.assert_array_equal(detector.fit(cells[::-1]).anomaly_score(cells), forward)
-
-
-def test_a_saved_detector_scores_the_same(detector, cells, tmp_path):
-    view = as_view(cells)
-    pg.save_model(detector.fit(view), tmp_path / "model")
-    loaded = pg.load_model(tmp_path / "model")
-    np.testing.assert_array_equal(loaded.anomaly_score(view), detector.anomaly_score(view))
 
 
 @pytest.mark.parametrize(
@@ -67,17 +58,6 @@ def test_tiny_tables_get_finite_scores(detector, X):
     scores = detector.fit(X).anomaly_score(X)
     assert scores.shape == (len(X),)
     assert np.isfinite(scores).all()
-
-
-def test_other_columns_than_in_training_are_refused(detector, cells):
-    view = as_view(cells)
-    with pytest.raises(NotFittedError):
-        detector.anomaly_score(view)
-    detector.fit(view)
-    with pytest.raises(pg.InputError, match="X has 8 features"):
-        detector.anomaly_score(cells[:, 1:])
-    with pytest.raises(pg.InputError, match=r"column 'c8' where .* fitted on 'c0'"):
-        detector.anomaly_score(view.reindex(columns=view.columns[::-1]))
 
 
 def test_values_other_than_zero_and_one_are_refused_by_column():

@@ -54,12 +54,11 @@ def test_a_cell_survives_encoding_and_filling_exactly(column):
 @pytest.mark.parametrize(
     ("new", "message"),
     [
-        ({"b": [1.0]}, "expected the columns"),
         ({"a": ["x"]}, "'a' should hold numbers"),
         ({"a": [np.inf]}, "'a' holds infinite"),
         ({"a": [1e308]}, "or huge"),
     ],
 )
-def test_other_columns_than_in_fit_are_refused(new, message):
+def test_a_column_of_numbers_refuses_what_is_none(new, message):
     with pytest.raises(InputError, match=message):
         TableEncoder().fit(pd.DataFrame({"a": [1.0, 2.0]})).encode(pd.DataFrame(new))

@@ -63,7 +63,7 @@ def test_times_keep_their_order():
         (TABLE.drop(columns="port"), "lacks columns .* 'port'"),
         (TABLE.assign(constant="many"), "'constant', row 1: 'many' is not a number"),
         (TABLE[["port", "port"]], "more than one column named 'port'"),
-        (np.zeros((2, 2)), "expected 3 columns, got 2"),
+        (np.zeros((2, 2)), "X has 2 features, but NumericEncoder is expecting 3"),
     ],
 )
 def test_a_table_that_does_not_fit_is_refused(table, message):

@@ -11,78 +11,15 @@ import tempfile
 from contextlib import chdir, suppress
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
-
 import provgraph as pg
-from provgraph import adapt, classify, detect, impute
 from provgraph.cli.app import main
 from provgraph.graph.store import STORE_VERSION
 from provgraph.persist import MODEL_VERSION
 from provgraph.workflows.verdicts import HUNT_VERSION
+from tests.estimators import estimators, input_name, inputs, labels_for, name_of, output_of
 from tests.readers.cdm_logs import event, node_id, process, reads, write_avro
 
 FOLDER = Path(__file__).parent
-
-
-def inputs():
-    """Return tables made by arithmetic alone, so that no library's generator matters."""
-    i = np.arange(120)
-    numbers = np.column_stack([i % 7, (i * 5) % 11, np.sqrt(i % 13)])
-    mixed = pd.DataFrame(numbers, columns=list("abc")).assign(d=np.array(list("xyz"))[i % 3])
-    return {
-        "flags": (np.column_stack([i % n for n in (2, 3, 5, 17)]) > 0).astype(int),
-        "numbers": numbers,
-        "mixed": mixed,
-        "gaps": mixed.mask((i[:, None] + 3 * np.arange(4)) % 10 == 0),
-        "labels": (i % 7 > 4).astype(int),
-    }
-
-
-def estimators():
-    """Return each estimator, made small, with the name of its input."""
-    network = {"width": 4, "depth": 1, "epochs": 1}
-    adaen = detect.ADAEN(epochs=1)
-    by_input = {
-        "flags": [
-            adaen,
-            adapt.ALADAEN(detector=adaen),
-            detect.AVF(),
-            detect.FPOF(),
-            detect.FrequentRules(),
-            detect.IsolationForest(n_estimators=2),
-            detect.OC3(),
-            detect.OutlierDegree(),
-            detect.RareRules(),
-        ],
-        "numbers": [
-            getattr(classify, name)(**network)
-            for name in ("CNN", "DenseAttDNN", "MLP", "RNN", "ResidualDNN", "Transformer")
-        ],
-        "mixed": [
-            adapt.PACT(n_estimators=2),
-            adapt.XAGANomaly(width=4, latent_size=2, members=1, epochs=1),
-            classify.IDUDetector(**network),
-        ],
-        "gaps": [
-            impute.CausalImputer(epochs=1, hidden_size=4),
-            impute.EMImputer(),
-            impute.GAINImputer(epochs=1),
-            impute.LinearImputer(),
-            impute.MICEImputer(),
-            impute.MeanImputer(),
-        ],
-    }
-    return [(estimator, name) for name, listed in by_input.items() for estimator in listed]
-
-
-def output_of(model, X):
-    """Return what a fitted estimator makes of its input, as numbers."""
-    if hasattr(model, "screen"):
-        return model.screen(X)["score"].to_numpy()
-    if hasattr(model, "transform"):
-        return model.transform(X)[list("abc")].to_numpy(float)
-    return (getattr(model, "anomaly_score", None) or model.predict_proba)(X)
 
 
 def write_log(path):
@@ -102,10 +39,9 @@ def _write_store():
 
 def _write_models():
     tables, expected = inputs(), {}
-    for estimator, name in estimators():
-        is_supervised = hasattr(estimator, "screen") or hasattr(estimator, "predict_proba")
-        estimator.fit(tables[name], *[tables["labels"]] * is_supervised)
-        title = type(estimator).__name__
+    for estimator in estimators():
+        title, name = name_of(estimator), input_name(estimator)
+        estimator.fit(tables[name], labels_for(estimator))
         pg.save_model(estimator, f"{title}.model")
         expected[title] = [name, output_of(estimator, tables[name]).tolist()]
     Path("expected.json").write_text(json.dumps(expected))

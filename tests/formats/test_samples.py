@@ -11,7 +11,8 @@ import provgraph as pg
 from provgraph.graph.store import STORE_VERSION
 from provgraph.persist import MODEL_VERSION
 from provgraph.workflows.verdicts import HUNT_VERSION
-from tests.formats.samples import FOLDER, inputs, output_of
+from tests.estimators import inputs, output_of
+from tests.formats.samples import FOLDER
 from tests.readers.cdm_logs import START, node_id
 
 

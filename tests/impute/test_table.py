@@ -5,12 +5,9 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 
-import provgraph as pg
-from provgraph.errors import InputError
 from provgraph.features.encoding import NOT_APPLICABLE
 from provgraph.registry import IMPUTERS, create
 
@@ -51,12 +48,6 @@ def test_new_rows_with_unseen_and_absent_categories(fitted, gappy):
     assert fitted.transform(gappy[:0]).shape == (0, 5)
 
 
-def test_saving_or_fitting_again_changes_nothing(fitted, gappy, tmp_path):
-    pg.save_model(fitted, tmp_path / "model")
-    assert pg.load_model(tmp_path / "model").transform(gappy).equals(fitted.transform(gappy))
-    assert clone(fitted).fit_transform(gappy).equals(fitted.transform(gappy))
-
-
 def test_not_applicable_is_kept_but_never_imputed(imputer):
     table = pd.DataFrame({"path": [*[NOT_APPLICABLE] * 6, None, NOT_APPLICABLE, "/a", "/b"] * 8})
     filled = clone(imputer).fit_transform(table)["path"]
@@ -81,12 +72,3 @@ def test_in_a_pipeline(imputer):
     X = np.arange(40.0).reshape(20, 2)
     y, X[3, 0] = X[:, 1].copy(), np.nan
     assert make_pipeline(clone(imputer), LinearRegression()).fit(X, y).score(X, y) > 0.99
-
-
-def test_misuse_is_named(imputer, fitted, gappy):
-    with pytest.raises(NotFittedError):
-        clone(imputer).transform(gappy)
-    with pytest.raises(InputError, match="expected the columns"):
-        fitted.transform(gappy.iloc[:, ::-1])
-    with pytest.raises(InputError, match="empty"):
-        clone(imputer).fit(gappy[:0])
