@@ -37,4 +37,5 @@ def _jit(function: Callable[..., Any], **options: Any) -> Any:
     except RuntimeError:
         # Neither the package's folder nor the user's cache is writable, so each run compiles.
         # A shared temporary folder would not do: numba runs whatever it finds in its cache.
-        return numba.njit(function, **options | {"cache": False})
+        options["cache"] = False
+        return numba.njit(function, **options)
