@@ -12,6 +12,9 @@ from provgraph.graph.pool import NULL
 from provgraph.readers import avro_decoder as op
 from provgraph.readers.fields import ID, KEY, NUMBER, RAW_ID, SKIP, TEXT, Fields
 
+# Wanted records are expanded wherever they are used, so a program can far outgrow its schema.
+MAX_SCHEMA_ITEMS = 100_000
+
 _FIXED_SIZES = {"boolean": 1, "float": 4, "double": 8}
 
 
@@ -24,7 +27,11 @@ class Program(NamedTuple):
 
 
 def compile_schema(schema: Any, fields: Fields) -> Program:
-    """Return the program that takes `fields` from records of `schema` and passes over the rest."""
+    """Return the program that takes `fields` from records of `schema` and passes over the rest.
+
+    Every loop and subroutine in it consumes input, so it runs in a time that follows the data's
+    size. A schema for which that cannot hold raises ValueError.
+    """
     return _Compiler(schema, fields).program()
 
 
@@ -37,6 +44,7 @@ class _Compiler:
         self._constants: list[int] = []
         self._texts: dict[str, int] = {}
         self._calls: list[tuple[int, str]] = []
+        self._n_items = 0
 
     def program(self) -> Program:
         self._value(self._root, 0)
@@ -67,6 +75,9 @@ class _Compiler:
 
     def _value(self, schema: Any, node: int) -> None:
         schema = self._resolve(schema)
+        self._n_items += 1
+        if self._n_items + len(self._constants) > MAX_SCHEMA_ITEMS:
+            raise ValueError(f"its schema expands to over {MAX_SCHEMA_ITEMS:,} values and symbols")
         trie = self._fields.trie
         kind, slot = (SKIP, 0) if node == NULL else (int(trie.kinds[node]), int(trie.slots[node]))
         match schema["type"]:
@@ -89,8 +100,10 @@ class _Compiler:
                 self._emit(op.READ_TEXT if kind == TEXT else op.SKIP_BYTES, slot)
             case "fixed" if kind in (ID, RAW_ID) and schema["size"] == 16:
                 self._emit(op.READ_ID if kind == ID else op.READ_RAW_ID, slot)
-            case "fixed" if 0 <= schema["size"] <= op.MAX_BLOCK_BYTES:
+            case "fixed" if 1 <= schema["size"] <= op.MAX_BLOCK_BYTES:
                 self._emit(op.SKIP_FIXED, schema["size"])
+            case "fixed":
+                raise ValueError(f"its schema has a fixed type of {schema['size']} bytes")
             case other:
                 self._emit(op.SKIP_FIXED, _FIXED_SIZES[other])
 
@@ -106,12 +119,16 @@ class _Compiler:
             self._record_fields(schema, node)
 
     def _record_fields(self, schema: dict[str, Any], node: int) -> None:
+        first = len(self._code)
         for field in schema["fields"]:
             self._value(field["type"], self._fields.child(node, field["name"]))
+        if len(self._code) == first:
+            raise ValueError(f"its schema's record {schema['name']} holds nothing")
 
     def _collection(self, schema: dict[str, Any], node: int) -> None:
         is_map = schema["type"] == "map"
-        if is_map and node != NULL and self._resolve(schema["values"])["type"] == "string":
+        is_string_map = is_map and self._resolve(schema["values"])["type"] == "string"
+        if is_string_map and self._wants_strings(node):
             self._emit(op.READ_STRING_MAP, node)
             return
         block = self._emit(op.BLOCK)
@@ -120,7 +137,17 @@ class _Compiler:
             self._value(schema["values"], NULL)
         else:
             self._value(schema["items"], node)
+        if len(self._code) == block + 1:
+            raise ValueError("its schema has an array of nulls")
         self._code[block][1] = self._emit(op.NEXT_ITEM, block) + 1
+
+    def _wants_strings(self, node: int) -> bool:
+        """Tell whether a string can fill each field under a node, as it cannot fill an id."""
+        trie = self._fields.trie
+        return node != NULL and all(
+            child in (NULL, node) or trie.kinds[child] in (TEXT, NUMBER)
+            for child in set(trie.children[node].tolist())
+        )
 
     def _union(self, branches: list[Any], node: int) -> None:
         if len(branches) == 2 and branches.count("null") == 1:

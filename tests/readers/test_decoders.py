@@ -2,7 +2,9 @@
 
 import io
 import json
+import tempfile
 import uuid
+from pathlib import Path
 
 import fastavro
 import numpy as np
@@ -14,7 +16,8 @@ from provgraph.readers import cdm
 from provgraph.readers.avro import avro_tasks
 from provgraph.readers.fields import ID, KEY, NUMBER, RAW_ID, TEXT, Fields
 from provgraph.readers.json_lines import json_tasks
-from provgraph.readers.sources import Source
+from provgraph.readers.sources import open_sources
+from tests.readers.avro_files import block, encoded, header
 
 CAPTURES = [
     "cdm15/BasicOps",
@@ -32,13 +35,16 @@ CAPTURES = [
 
 def decode(content, fields, avro):
     """Return a dict of values per valid record, and the problems met."""
-    source = Source("test", True, len(content), lambda: io.BytesIO(content))
-    if avro:
-        tasks = avro_tasks(source, fields, lambda raw: raw, lambda name, schema: None)
-    else:
-        tasks = json_tasks(source, fields, lambda raw: raw)
+    with tempfile.TemporaryDirectory() as folder:
+        (log := Path(folder, "log")).write_bytes(content)
+        with open_sources([log]) as (source,):
+            if avro:
+                tasks = avro_tasks(source, fields, lambda raw: raw, lambda name, schema: None)
+            else:
+                tasks = json_tasks(source, fields, lambda raw: raw)
+            runs = [task() for task in tasks]
     rows, problems = [], []
-    for raw in (task() for task in tasks):
+    for raw in runs:
         problems += raw.problems
         if not hasattr(raw, "valid"):
             continue
@@ -211,6 +217,15 @@ def test_avro_arrays_may_come_in_blocks_with_sizes():
 
     assert record["datum"][1]["names"] == ["a", "b"]
     assert decode(content, FIELDS, avro=True) == ([expected(record, COLUMNS)], [])
+
+
+def test_a_map_in_place_of_a_record_fills_no_id_with_its_text():
+    text_map = {"type": "map", "values": "string"}
+    schema = {"type": "record", "name": "R", "fields": [{"name": "a", "type": text_map}]}
+    content = header(schema) + block(1, encoded(schema, {"a": {"id": "short"}}))
+
+    assert decode(content, Fields({"id": (TEXT, "a.id")}), avro=True) == ([{"id": b"short"}], [])
+    assert decode(content, Fields({"id": (ID, "a.id")}), avro=True) == ([{"id": None}], [])
 
 
 JSON_COLUMNS = {"text": (TEXT, "a.text"), "count": (NUMBER, "a.count"), "id": (ID, "id")}
