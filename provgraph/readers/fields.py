@@ -157,8 +157,10 @@ class RawRecords:
 
     def skip_by(self, mask: np.ndarray, values: np.ndarray, reason: Callable[[int], str]) -> None:
         """Like `skip`, with a reason for each of the records' `values`."""
-        for value in np.unique(values[mask & self.valid]).tolist():
-            self.skip(mask & (values == value), reason(value))
+        distinct, counts = np.unique(values[mask & self.valid], return_counts=True)
+        for value, count in zip(distinct.tolist(), counts.tolist(), strict=True):
+            self.skipped[reason(value)] += count
+        self.valid &= ~mask
 
     def reject(self, mask: np.ndarray, cause: str) -> None:
         """Report the valid records under `mask` as invalid."""

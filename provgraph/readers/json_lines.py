@@ -18,18 +18,18 @@ def json_tasks(
 ) -> Iterator[Task]:
     """Yield the pieces of work that decode a source and give its records their meaning."""
     for lines in line_runs(source):
-        yield partial(lambda lines: interpret(decode_lines(lines, fields)), lines)
+        yield partial(_read_run, lines, fields, interpret)
+
+
+def _read_run(lines: Lines, fields: Fields, interpret: Callable[[RawRecords], Batch]) -> Batch:
+    return interpret(decode_lines(lines, fields))
 
 
 def decode_lines(lines: Lines, fields: Fields) -> RawRecords:
     """Return the wanted fields of a run of lines. Blank lines are no records."""
     numbers = np.arange(lines.first, lines.first + lines.n_lines)
     raw = RawRecords(lines.source, "line", fields, numbers, Pool())
-    status, starts = np.empty(lines.n_lines, np.int8), np.empty(lines.n_lines, np.int64)
-    stack, scratch = np.empty((json_scanner.MAX_DEPTH, 2), np.int64), np.zeros(32, np.uint8)
-    out = raw.columns(lines.length)
-    json_scanner.scan_lines(lines.buffer, fields.trie, out, status, starts, stack, scratch)
-
+    status, starts = scan_into(raw, lines.buffer, lines.length)
     raw.valid &= status != json_scanner.BLANK
     if len(bad := raw.skip(status != json_scanner.RECORD, "invalid record")):
         row = bad[0]
@@ -39,3 +39,12 @@ def decode_lines(lines: Lines, fields: Fields) -> RawRecords:
             f"{json_scanner.CAUSES[status[row]]}; it begins {beginning.decode(errors='replace')!r}"
         )
     return raw
+
+
+def scan_into(raw: RawRecords, buffer: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
+    """Fill each row of `raw` from a line of a padded buffer. Return their statuses and offsets."""
+    status, starts = np.empty(len(raw.record), np.int8), np.empty(len(raw.record), np.int64)
+    stack, scratch = np.empty((json_scanner.MAX_DEPTH, 2), np.int64), np.zeros(32, np.uint8)
+    out = raw.columns(length)
+    json_scanner.scan_lines(buffer, raw.fields.trie, out, status, starts, stack, scratch)
+    return status, starts

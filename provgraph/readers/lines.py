@@ -1,6 +1,7 @@
 """Text logs, cut into runs of whole lines that can be decoded independently."""
 
 import codecs
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from provgraph.readers.sources import Source
 
 MAX_LINE_BYTES = 1 << 24
 # Bounds the columns made for one run, however short its lines are.
-_RUN_LINES = 1 << 16
+RUN_LINES = 1 << 16
 _NEWLINE = ord("\n")
 
 
@@ -34,7 +35,7 @@ class Lines(NamedTuple):
 def _next_run(text: np.ndarray) -> tuple[int, int]:
     """Return the number of whole lines in the next run, and their size in bytes."""
     count = size = 0
-    while size < len(text) and count < _RUN_LINES:
+    while size < len(text) and count < RUN_LINES:
         piece = text[size : size + 4096]
         for i in range(len(piece)):
             count += piece[i] == _NEWLINE
@@ -42,6 +43,10 @@ def _next_run(text: np.ndarray) -> tuple[int, int]:
     while size and text[size - 1] != _NEWLINE:
         size -= 1
     return count, size
+
+
+def _has_newline(text: np.ndarray) -> bool:
+    return re.search(b"\n", text.data) is not None
 
 
 def line_runs(source: Source) -> Iterator[Lines]:
@@ -55,14 +60,15 @@ def line_runs(source: Source) -> Iterator[Lines]:
             if chunks.ended and length and buffer[length - 1] != _NEWLINE:
                 buffer[length] = _NEWLINE
                 length += 1
+            # No piece is longer than a line may be, so only the line carried over can be.
+            if length > MAX_LINE_BYTES and not _has_newline(buffer[: MAX_LINE_BYTES + 1]):
+                raise InputError(
+                    f"{source.name}: line {first} (byte offset {offset}) is longer than "
+                    f"{MAX_LINE_BYTES >> 20} MB; expected one record a line"
+                )
             start = 0
             while (run := _next_run(buffer[start:length]))[0]:
                 count, size = run
                 yield Lines(source.name, buffer[start:], size, count, first, offset)
                 first, offset, start = first + count, offset + size, start + size
             carried = buffer[start:length].tobytes()
-            if len(carried) > MAX_LINE_BYTES:
-                raise InputError(
-                    f"{source.name}: line {first} (byte offset {offset}) is longer than "
-                    f"{MAX_LINE_BYTES >> 20} MB; expected one record a line"
-                )

@@ -1,11 +1,19 @@
 """Where each way of exporting Sysmon events as JSON keeps their fields."""
 
 from functools import cache
+from typing import NamedTuple
 
 from provgraph.readers.fields import ID, NUMBER, TEXT, Field, Fields
 
 # Flat; evtx_dump; Winlogbeat 7 and later; Winlogbeat 6.
 _DATA_PLACES = ("", "Event.EventData.", "winlog.event_data.", "event_data.")
+
+
+class Record(NamedTuple):
+    """An event of another form as one line of JSON, and its line or record number in the file."""
+
+    number: int
+    json: bytes
 
 
 def _data(kind: int, names: str, *ecs_paths: str) -> Field:
