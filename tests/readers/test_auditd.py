@@ -2,8 +2,6 @@ import gzip
 import itertools
 import re
 import shutil
-import socket
-import struct
 import subprocess
 
 import numpy as np
@@ -13,97 +11,21 @@ import pytest
 import provgraph as pg
 from provgraph.readers.auditd import log as auditd_log
 from provgraph.readers.auditd.numbers import CALL_NAMES
-
-X86_64, AARCH64 = "c000003e", "c00000b7"
-AT_FDCWD = 0xFFFFFF9C
-
-
-def encoded(text):
-    return f'"{text}"' if re.fullmatch(r"[!#-~]*", text) else text.encode().hex().upper()
-
-
-def path(name, role="NORMAL"):
-    return "PATH", f"item=0 name={encoded(name)} inode=1 nametype={role}"
-
-
-def inet(address, port):
-    if ":" in address:
-        packed = b"\n\0" + struct.pack(
-            ">HI16sI", port, 0, socket.inet_pton(socket.AF_INET6, address), 0
-        )
-    else:
-        packed = b"\2\0" + struct.pack(">H4s8x", port, socket.inet_aton(address))
-    return "SOCKADDR", f"saddr={packed.hex().upper()}"
-
-
-class Kernel:
-    """Writes the records of system calls, a millisecond apart."""
-
-    def __init__(self, arch=X86_64, prefix="", enriched=False):
-        self.arch, self.prefix, self.enriched = arch, prefix, enriched
-        self.serials = itertools.count(100)
-
-    def record(self, kind, body, serial=None):
-        serial = serial or next(self.serials)
-        return (
-            f"{self.prefix}type={kind} msg=audit({1700000000 + serial / 1000:.3f}:{serial}): {body}"
-        )
-
-    def call(self, name, pid, *arguments, result=0, ppid=1, exe="/bin/bash", more=(), user=1000):
-        serial = next(self.serials)
-        number = {v: k for k, v in CALL_NAMES[self.arch.encode()].items()}[name].decode()
-        outcome = f" success={'no' if result < 0 else 'yes'} exit={result}"
-        values = " ".join(f"a{i}={value:x}" for i, value in enumerate([*arguments, 0, 0, 0, 0][:4]))
-        body = (
-            f"arch={self.arch} syscall={number}{'' if name == 'exit_group' else outcome} {values} "
-            f"items=0 ppid={ppid} pid={pid} auid=1000 uid=1000 gid=1000 euid={user} suid=0 fsuid=0 "
-            f'egid=0 sgid=0 fsgid=0 tty=pts0 ses=1 comm="x" exe={encoded(exe)} key=(null)'
-        )
-        if self.enriched:
-            body += f'\x1dARCH=x SYSCALL={name} AUID="staff" UID="staff" GID="staff" EUID="staff"'
-        return [self.record(*record, serial) for record in [("SYSCALL", body), *more]]
-
-    def execute(self, pid, ppid, *arguments):
-        listed = " ".join(f"a{i}={encoded(value)}" for i, value in enumerate(arguments))
-        more = [("EXECVE", f"argc={len(arguments)} {listed}"), path(arguments[0])]
-        return self.call("execve", pid, ppid=ppid, exe=arguments[0], more=more)
-
-
-def write(file, *calls):
-    file.parent.mkdir(exist_ok=True)
-    file.write_text("".join(f"{line}\n" for lines in calls for line in lines))
-    return file
+from provgraph.readers.auditd.processes import Descriptors
+from tests.readers.auditd_logs import (
+    AARCH64,
+    X86_64,
+    Kernel,
+    download,
+    encoded,
+    inet,
+    path,
+    write,
+)
 
 
 def processes(graph):
     return graph.nodes[graph.nodes["kind"] == "process"].set_index("id")
-
-
-def download(kernel):
-    curl = {"ppid": 10, "exe": "/usr/bin/curl"}
-    created = [("CWD", f"cwd={encoded('/home/my files')}"), path("/home", "PARENT")]
-    renamed = [
-        ("CWD", 'cwd="/"'),
-        path("x", "DELETE"),
-        path("/tmp/y", "DELETE"),
-        path("/tmp/y", "CREATE"),
-    ]
-    return [
-        kernel.call(
-            "openat", 10, AT_FDCWD, 0, 0o101, result=3, more=[*created, path("../x", "CREATE")]
-        ),
-        kernel.call("clone", 10, 0x1200011, result=11),
-        kernel.call("dup3", 11, 3, 1, result=1, ppid=10),
-        kernel.execute(11, 10, "/usr/bin/curl", "-H", 'a "b"', "é"),
-        kernel.call("clone", 11, 0x3D0F00, result=12, **curl),
-        kernel.call("connect", 11, 4, result=-111, more=[inet("2001:db8::1", 443)], **curl),
-        kernel.call("connect", 11, 4, result=-115, more=[inet("192.0.2.7", 8080)], **curl),
-        kernel.call("read", 11, 4, result=512, **curl),
-        kernel.call("write", 11, 1, result=512, **curl),
-        kernel.call("exit_group", 11, **curl),
-        kernel.call("openat", 10, AT_FDCWD, result=5, more=[path("/home/")]),
-        kernel.call("renameat", 10, 5, AT_FDCWD, more=renamed),
-    ]
 
 
 @pytest.mark.parametrize("kernel", [Kernel(), Kernel(AARCH64, "node=web ", enriched=True)])
@@ -214,6 +136,21 @@ def test_pipes_and_unix_sockets_join_their_two_sides(tmp_path):
     assert events["path"][5] == "/run/log"
 
 
+def test_descriptors_change_independently_after_a_fork():
+    rng = np.random.default_rng(0)
+    family = [(Descriptors(), {})]
+    for step in range(2000):
+        descriptors, plain = family[rng.integers(len(family))]
+        if rng.random() < 0.1:
+            family.append((descriptors.inherited(), dict(plain)))
+        else:
+            number = int(rng.integers(40))
+            descriptors[number] = plain[number] = step if rng.random() < 0.8 else None
+
+    for descriptors, plain in family:
+        assert [descriptors[n] for n in range(40)] == [plain.get(n) for n in range(40)]
+
+
 def test_a_socket_is_not_the_file_that_last_had_its_number(tmp_path):
     kernel = Kernel()
     uses = [
@@ -313,6 +250,7 @@ def test_hosts_stay_apart(tmp_path, by_prefix):
     "damage",
     [
         lambda lines: ["garbage"],
+        lambda lines: Kernel(prefix="node=other ").call("fork", 6, result=2**63),
         lambda lines: [lines[0][:90]],
         lambda lines: [lines[0], lines[1].replace('"/bin/ls"', "2F6")],
     ],

@@ -1,5 +1,6 @@
 """Audit log files: their order, their hosts, and the batches made from them."""
 
+import codecs
 import os
 import re
 from collections import defaultdict
@@ -7,7 +8,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from provgraph.graph.batch import Batch, Task
-from provgraph.readers.auditd.records import HEADER, WINDOW, Account, Call, Grouper
+from provgraph.readers.auditd.call import Call
+from provgraph.readers.auditd.records import HEADER, WINDOW, Account, Grouper
 from provgraph.readers.auditd.rows import to_batch
 from provgraph.readers.auditd.rules import Translator
 from provgraph.readers.lines import line_runs
@@ -86,7 +88,8 @@ class _Reader:
 
 def _age_order(source: Source) -> tuple[float, int, list[int]]:
     """A higher number marks an older file, but its first record says so more surely."""
-    first = HEADER.search(source.head)
+    lines = source.head.removeprefix(codecs.BOM_UTF8).splitlines()
+    first = next(filter(None, map(HEADER.match, lines)), None)
     time, serial = (float(first[3]), int(first[4][:20])) if first else (0, 0)
     return time, serial, [-number for number in part_order(source.name)[1]]
 

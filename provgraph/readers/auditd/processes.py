@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 from provgraph.graph.ids import derived_id
 from provgraph.graph.schema import Kind
-from provgraph.readers.auditd.records import NO_PEER, Call, Peer, decoded
+from provgraph.readers.auditd.call import NO_PEER, Call, Peer, decoded
 
 AT_FDCWD = -100
+# Linux's PATH_MAX. Paths relative to one another would otherwise grow without end.
+_MAX_DIRECTORY_BYTES = 4096
 
 _OWN_DESCRIPTOR = re.compile(rb"/(?:proc/self|dev)/fd/(\d{1,9})")
 
@@ -19,6 +21,29 @@ class Object(NamedTuple):
     id: bytes
     kind: Kind
     path: bytes | None = None
+
+
+@dataclass(slots=True)
+class Descriptors:
+    """A process's objects by number. Most are shared with relatives: a copy per fork is too much.
+
+    `own` holds the changes to `shared`, with None for a descriptor that was closed.
+    """
+
+    shared: dict[int, Object | None] = field(default_factory=dict)
+    own: dict[int, Object | None] = field(default_factory=dict)
+
+    def __getitem__(self, number: int) -> Object | None:
+        return self.own[number] if number in self.own else self.shared.get(number)
+
+    def __setitem__(self, number: int, target: Object | None) -> None:
+        self.own[number] = target
+
+    def inherited(self) -> "Descriptors":
+        """Return a child's descriptors, which change independently."""
+        if len(self.own) ** 2 > len(self.shared):
+            self.shared, self.own = self.shared | self.own, {}
+        return Descriptors(self.shared, dict(self.own))
 
 
 @dataclass(slots=True)
@@ -31,15 +56,16 @@ class Process:
     last_seen: int
     exe: bytes | None = None
     exited: bool = False
-    descriptors: dict[int, Object] = field(default_factory=dict)
+    descriptors: Descriptors = field(default_factory=Descriptors)
     # What clone3 returned: its flags are not logged, so these may be threads or children.
     possible_children: set[int] = field(default_factory=set)
 
     def descriptor(self, call: Call, number: int, kind: Kind = Kind.UNKNOWN) -> Object | None:
         """Return the object behind a descriptor, even one that was opened before the log began."""
-        if number >= 0 and number not in self.descriptors:
-            self.descriptors[number] = new_object(call, kind, f"fd {number}")
-        return self.descriptors.get(number)
+        known = self.descriptors[number]
+        if known is None and number >= 0:
+            known = self.descriptors[number] = new_object(call, kind, f"fd {number}")
+        return known
 
     def socket(self, call: Call, peer: Peer = NO_PEER) -> Object | None:
         """Return the socket behind a call's first argument.
@@ -47,23 +73,23 @@ class Process:
         Unless close and socket are audited, the number may still stand for an earlier object.
         """
         number = call.argument(0)
-        known = self.descriptors.get(number)
+        known = self.descriptors[number]
         if known and (known.kind == Kind.FILE or (known.path and peer != NO_PEER)):
-            del self.descriptors[number]
+            self.descriptors[number] = None
         elif known and known.kind == Kind.UNKNOWN:
             self.descriptors[number] = known._replace(kind=Kind.SOCKET)
         return self.descriptor(call, number, Kind.SOCKET)
 
     def file(self, call: Call, name: bytes, directory: int = AT_FDCWD) -> Object:
         """Return the file at a path as the process gave it, perhaps relative to a descriptor."""
-        if (own := _OWN_DESCRIPTOR.fullmatch(name)) and int(own[1]) in self.descriptors:
-            return self.descriptors[int(own[1])]
+        if (own := _OWN_DESCRIPTOR.fullmatch(name)) and (known := self.descriptors[int(own[1])]):
+            return known
         if not name.startswith(b"/"):
             if directory == AT_FDCWD:
                 base = decoded(call.value(b"CWD", b"cwd"))
             else:
-                base = self.descriptors[directory].path if directory in self.descriptors else None
-            if base is None:
+                base = known.path if (known := self.descriptors[directory]) else None
+            if base is None or len(base) > _MAX_DIRECTORY_BYTES:
                 key = f"{self.id.hex()} {directory} {name!r}"
                 return Object(derived_id(call.host, Kind.FILE, key), Kind.FILE, name)
             name = posixpath.join(base, name)

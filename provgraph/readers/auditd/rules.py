@@ -1,21 +1,24 @@
 """The meaning of each system call, given what earlier calls did to processes and descriptors."""
 
+from collections import defaultdict, deque
 from collections.abc import Callable
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 from provgraph.graph.batch import LABEL
 from provgraph.graph.pool import NULL
 from provgraph.graph.schema import INBOUND, Kind, type_code
+from provgraph.readers.auditd.call import NO_PEER, Call, Peer, decoded
 from provgraph.readers.auditd.processes import (
     AT_FDCWD,
+    Descriptors,
     Object,
     Process,
     at_path,
     new_object,
     new_process,
 )
-from provgraph.readers.auditd.records import NO_PEER, Call, Peer, decoded
 from provgraph.readers.auditd.rows import EntityRow, EventRow
 from provgraph.readers.calls import CALL_TYPES
 
@@ -26,6 +29,8 @@ _INBOUND = INBOUND.tolist()
 _CLONE_THREAD = 0x10000
 _OPEN_FOR_WRITING = 0o1 | 0o2 | 0o1000
 _IN_PROGRESS = -115
+# Forks that return one pid are few within a window, except in containers, where none is of use.
+_MAX_FORKS_TRIED = 64
 _DUPLICATING_COMMANDS = (0, 1030)  # F_DUPFD and F_DUPFD_CLOEXEC.
 
 # Which arguments hold the directories that a call's paths are relative to.
@@ -44,21 +49,21 @@ _PID_ARGUMENTS = {"ptrace": 1} | dict.fromkeys(
 class Translator:
     """Turns calls, in log order, into rows of declarations and events."""
 
-    def __init__(self, forks: dict[tuple[str, int], list[Call]]) -> None:
+    def __init__(self, forks: dict[tuple[str, int], deque[Call]]) -> None:
         self.entities: list[EntityRow] = []
         self.events: list[EventRow] = []
         self._forks = forks
-        self._processes: dict[tuple[str, int], Process] = {}
+        self._processes: dict[str, dict[int, Process]] = defaultdict(dict)
         self._named_users: set[tuple[str, bytes]] = set()
 
     def reboot(self, host: str) -> None:
         """Forget a host's processes, whose pids now mean others."""
-        self._processes = {key: value for key, value in self._processes.items() if key[0] != host}
+        self._processes[host].clear()
 
     def early_fork(self, call: Call) -> Call | None:
         """Return the fork of this call's process, if the log has it only later."""
-        for fork in self._forks.get((call.host, call.pid), ()):
-            known = self._processes.get((call.host, call.pid))
+        for fork in islice(self._forks.get((call.host, call.pid), ()), _MAX_FORKS_TRIED):
+            known = self._processes[call.host].get(call.pid)
             is_free = known is None or known.exited or fork.time > known.last_seen
             if is_free and not fork.done and fork.pid == call.ppid and fork.time <= call.time:
                 return fork
@@ -75,13 +80,13 @@ class Translator:
         elif call.name == "clone3" and has_child:
             self._fork(call, process, call.result)
         elif call.name in _PID_ARGUMENTS:
-            other = self._processes.get((call.host, call.argument(_PID_ARGUMENTS[call.name])))
+            other = self._processes[call.host].get(call.argument(_PID_ARGUMENTS[call.name]))
             self._emit(call, process, kind, Object(other.id, Kind.PROCESS) if other else None)
         else:
             _RULES.get(kind, Translator._on_paths)(self, call, process, kind)
 
     def _acting(self, call: Call) -> Process:
-        process = self._processes.get((call.host, call.pid))
+        process = self._processes[call.host].get(call.pid)
         if process is None or process.is_gone_by(call):
             parent = self._parent(call)
             executes = call.name in ("execve", "execveat")
@@ -107,13 +112,13 @@ class Translator:
     def _parent(self, call: Call) -> Process | None:
         if not call.ppid:
             return None
-        parent = self._processes.get((call.host, call.ppid))
+        parent = self._processes[call.host].get(call.ppid)
         if parent is None or (parent.exited and call.time > parent.last_seen):
             return self._start(call, call.ppid, None)
         return parent
 
     def _start(self, call: Call, pid: int, parent: Process | None) -> Process:
-        process = self._processes[call.host, pid] = new_process(call, pid, parent)
+        process = self._processes[call.host][pid] = new_process(call, pid, parent)
         self._declare(call, process, parent)
         return process
 
@@ -154,14 +159,16 @@ class Translator:
         )
 
     def _files(self, call: Call, process: Process) -> list[Object]:
-        """Return the files that a call names, leaving out their parent directories."""
+        """Return the first two files that a call names and the last, but no parent directory."""
         directories = [call.argument(i) for i in _DIRECTORY_ARGUMENTS.get(call.name or "", ())]
         items = [item for item in call.fields(b"PATH") if _role(item) != b"PARENT"]
         if len(items) > 2 and _role(items[-1]) == b"CREATE":  # A rename onto an existing file.
             items = [items[0], items[-1]]
         names = [decoded(item.get(b"name")) for item in items]
         directories += [AT_FDCWD] * len(names)
-        return [process.file(call, n, d) for n, d in zip(names, directories, strict=False) if n]
+        named = [(n, d) for n, d in zip(names, directories, strict=False) if n]
+        del named[2:-1]
+        return [process.file(call, name, directory) for name, directory in named]
 
     def _failure(self, call: Call, process: Process) -> None:
         """Keep what was tried, but with no object, since nothing flowed."""
@@ -170,8 +177,10 @@ class Translator:
         self._emit(call, process, _OTHER, tried, name=f"{call.name} (failed)", peer=call.peer())
 
     def _fork(self, call: Call, parent: Process, pid: int, **how: Any) -> Process:
+        if not 0 <= pid < 2**63:
+            raise ValueError(f"{pid} is no pid")
         child = self._start(call, pid, parent)
-        child.descriptors = dict(parent.descriptors)
+        child.descriptors = parent.descriptors.inherited()
         self._emit(call, parent, _FORK, Object(child.id, Kind.PROCESS), **how)
         return child
 
@@ -189,7 +198,7 @@ class Translator:
         if call.name == "execveat" and not any(
             decoded(item.get(b"name")) for item in call.fields(b"PATH")[:1]
         ):
-            files = [*filter(None, [process.descriptors.get(call.argument(0))]), *files]
+            files = [*filter(None, [process.descriptors[call.argument(0)]]), *files]
         if exe := decoded(call.exe):
             # A program run through /proc or from memory is known only by what the process became.
             if not files or (files[0].path or b"").startswith((b"/proc/", b"/dev/fd/")):
@@ -200,7 +209,7 @@ class Translator:
 
     def _exit(self, call: Call, process: Process, kind: int) -> None:
         process.exited = True
-        process.descriptors.clear()
+        process.descriptors = Descriptors()
         self._emit(call, process, kind)
 
     def _open(self, call: Call, process: Process, kind: int) -> None:
@@ -221,7 +230,8 @@ class Translator:
         elif call.name in ("pipe", "pipe2", "socketpair"):
             made = new_object(call, Kind.PIPE)
             for ends in call.fields(b"FD_PAIR"):
-                process.descriptors.update(dict.fromkeys(map(int, ends.values()), made))
+                for number in ends.values():
+                    process.descriptors[int(number)] = made
         else:
             self._emit(call, process, kind, *self._files(call, process)[-1:])
             return
@@ -256,7 +266,9 @@ class Translator:
         self._emit(call, process, kind, *ends, inbound=True)
 
     def _close(self, call: Call, process: Process, kind: int) -> None:
-        self._emit(call, process, kind, process.descriptors.pop(call.argument(0), None))
+        number = call.argument(0)
+        self._emit(call, process, kind, process.descriptors[number])
+        process.descriptors[number] = None
 
     def _duplicate(self, call: Call, process: Process, kind: int) -> None:
         target = process.descriptor(call, call.argument(0))
