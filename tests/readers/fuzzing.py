@@ -1,19 +1,41 @@
-"""Reads damaged logs with numba's bounds checks on; `test_fuzzing` runs it in a process of its own.
+"""Reads damaged logs of every format, with numba's bounds checks on and memory capped.
 
-For a longer run: NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=DIR python -m tests.readers.fuzzing DIR ROUNDS
+`python -m tests.readers.fuzzing FOLDER ROUNDS [SEED]` prints the outcomes by kind of log. Any
+failure but an InputError ends it, and leaves the log that caused it in `FOLDER/log`.
 """
 
+import faulthandler
+import io
+import json
+import os
+import random
 import sys
+import warnings
+from collections import Counter
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
+if __name__ == "__main__":
+    # Code compiled with checks must stay out of the usual cache.
+    os.environ |= {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": sys.argv[1]}
+
+import fastavro
 import numpy as np
 import pytest
 
-from provgraph.errors import InputError
-from provgraph.graph.pool import PADDING, Pool, factorize
+import provgraph as pg
+from provgraph.graph.pool import PADDING
 from provgraph.readers import sources
-from provgraph.readers.trace import survey
-from tests.readers.cdm_logs import entity, event, process, reads, write_avro, write_json
+from provgraph.readers.cdm import cdm_fields
+from provgraph.readers.json_lines import decode_lines
+from provgraph.readers.lines import Lines
+from tests.readers import auditd_logs, sysmon_logs
+from tests.readers.avro_files import block, encoded, header
+from tests.readers.capped import cap_memory
+from tests.readers.cdm_logs import SCHEMA, entity, event, process, reads, write_avro, write_json
+from tests.readers.mutations import any_value, changed_schema, damaged_bytes, damaged_words
+from tests.readers.sensor_logs import served_shell
 
 RECORDS = [
     entity("Principal", "u", userId="0", username="root"),
@@ -27,16 +49,78 @@ RECORDS = [
     event("ACCEPT", "p2", "f3", second="n", address="192.0.2.8", port="22"),
     *reads(3),
 ]
-PIECES = [b"\xff" * 11, b"\xfe\xff\x7f", b"\x01", b"\\", b"\\ud83d", b'"', b"[" * 200, b"{", b"\n"]
+# Ends a reading that hangs; the first ones also compile.
+PATIENCE_SECONDS = 300
 
 
-def damaged(content, start, rng):
-    changed = bytearray(content)
-    for _ in range(rng.integers(1, 4)):
-        at = rng.integers(start, len(changed))
-        piece = rng.bytes(1) if rng.random() < 0.7 else PIECES[rng.integers(len(PIECES))]
-        changed[at : at + len(piece)] = piece
-    return changed[: rng.integers(start, len(changed))] if rng.random() < 0.3 else changed
+def avro_logs(scratch):
+    """Return functions from a random generator to a log, by name."""
+    whole = write_avro(scratch, RECORDS, sync_interval=400).read_bytes()
+    blocks = [
+        (b.num_records, b.bytes_.getvalue()) for b in fastavro.block_reader(io.BytesIO(whole))
+    ]
+    body = b"".join(block(*pair) for pair in blocks)
+
+    def damaged_records(rng):
+        codec = rng.choice(["null", "deflate", "snappy"])
+        damaged = (
+            block(count, damaged_bytes(content, rng) if rng.random() < 0.5 else content, codec)
+            for count, content in blocks
+        )
+        return header(SCHEMA, codec) + b"".join(damaged)
+
+    def damaged_blocks(rng):
+        codec = rng.choice(["null", "deflate", "snappy"])
+        sound = b"".join(block(*pair, codec) for pair in blocks)
+        return header(SCHEMA, codec) + damaged_bytes(sound, rng)
+
+    def damaged_schema(rng):
+        return header(damaged_words(json.dumps(SCHEMA).encode(), rng).decode("latin-1")) + body
+
+    def other_types(rng):
+        schema, named, written = changed_schema(rng), {}, []
+        with suppress(Exception):  # Some schemas are invalid, and some have no finite value.
+            parsed = fastavro.parse_schema(schema, named)
+            for _ in range(30):
+                written.append(block(1, encoded(parsed, any_value(parsed, named, rng))))
+        return header(schema) + b"".join(written) + body
+
+    return {
+        "Avro file": partial(damaged_bytes, whole),
+        "Avro records": damaged_records,
+        "Avro blocks": damaged_blocks,
+        "Avro schema text": damaged_schema,
+        "Avro schema types": other_types,
+    }
+
+
+def text_logs(scratch):
+    """Return functions from a random generator to a log, by name."""
+
+    def sysmon(spell):
+        events = (spell(n, {"UtcTime": sysmon_logs.TIME, **d}) for n, d, _ in sysmon_logs.STORY)
+        return "\n".join(events)
+
+    def audit(kernel):
+        calls = [*auditd_logs.download(kernel), *auditd_logs.every_call(kernel)]
+        return auditd_logs.write(scratch, *calls).read_text()
+
+    texts = {
+        "CDM JSON": write_json(scratch, RECORDS).read_text(),
+        "translator's CDM JSON": write_json(scratch, RECORDS, official=False).read_text(),
+        "CADETS sensor": served_shell(),
+        "flat Sysmon": sysmon(sysmon_logs.flat),
+        "evtx_dump": sysmon(sysmon_logs.evtx_dump),
+        "Winlogbeat": sysmon(sysmon_logs.elasticsearch),
+        "Sysmon XML": sysmon(sysmon_logs.xml),
+        "auditd": audit(auditd_logs.Kernel()),
+        "enriched auditd": audit(auditd_logs.Kernel(auditd_logs.AARCH64, "node=a ", enriched=True)),
+    }
+
+    def damaged(content, rng):
+        return rng.choice([damaged_bytes, damaged_words, damaged_words])(content, rng)
+
+    return {name: partial(damaged, text.encode()) for name, text in texts.items()}
 
 
 def read_without_slack(chunks, *arguments, read=sources.Chunks.read, **options):
@@ -45,23 +129,36 @@ def read_without_slack(chunks, *arguments, read=sources.Chunks.read, **options):
     return buffer[: length + PADDING], length
 
 
-def main(folder, rounds):
-    with pytest.raises(IndexError):  # The checks are on.
-        factorize(np.ones(1, np.int32), len(Pool()))
+def outcome(log):
+    faulthandler.dump_traceback_later(PATIENCE_SECONDS, exit=True)
+    try:
+        graph = pg.read_trace(log, skip_invalid=True)
+    except pg.InputError as error:
+        if str(log) not in str(error):
+            raise
+        return "refused"
+    for table in (graph.node_table, graph.event_data.to_table()):
+        table.validate(full=True)
+    assert sum(graph.ledger.skipped.values()) <= graph.ledger.records
+    return "partly read" if graph.ledger.inputs[0].problems else "read"
+
+
+def main(folder, rounds, seed=0):
+    unended = np.frombuffer(bytearray(b'{"key'), np.uint8)
+    with pytest.raises(IndexError):  # The checks are on, even in the helpers of a kernel.
+        decode_lines(Lines("", unended, len(unended), 1, 1, 0), cdm_fields())
+    cap_memory()
+    warnings.simplefilter("error", RuntimeWarning)
     sources.Chunks.read = read_without_slack
-    log, rng = folder / "log", np.random.default_rng(0)
-    avro = write_avro(log, RECORDS, sync_interval=400, sync_marker=b"S" * 16).read_bytes()
-    first_block = avro.index(b"S" * 16) + 16
-    for content, start in ((avro, first_block), (write_json(log, RECORDS).read_bytes(), 0)):
-        n_reported = 0
+    log, rng = folder / "log", random.Random(seed)
+    outcomes = {}
+    for name, damaged in (avro_logs(log) | text_logs(log)).items():
+        outcomes[name] = Counter()
         for _ in range(rounds):
-            log.write_bytes(damaged(content, start, rng))
-            try:
-                n_reported += bool(survey(log, skip_invalid=True)[1].inputs[0].problems)
-            except InputError:
-                n_reported += 1
-        assert rounds / 2 < n_reported < rounds
+            log.write_bytes(damaged(rng))
+            outcomes[name][outcome(log)] += 1
+    print(json.dumps(outcomes))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]))
+    main(Path(sys.argv[1]), *map(int, sys.argv[2:]))
