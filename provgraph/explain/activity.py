@@ -105,19 +105,24 @@ class Activity:
             return False
         is_first = not self._loaded.any()
 
-        def select(events: pd.DataFrame) -> pd.DataFrame:
+        def select(events: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
             code, target = events["code"].to_numpy(), events["object"].to_numpy()
             subject, is_flow = events["subject"].to_numpy(), chains.carries_data(events)
             wanted = chains.touching(events, new)
             if is_first and self._holds_causes:
-                wanted |= _WRITES[code] & (self.kinds[target] == Kind.FILE)
-                wanted |= _MODIFY[code] & (target != subject)
+                wanted |= _WRITES.take(code) & (self.kinds.take(target) == Kind.FILE)
+                wanted |= _MODIFY.take(code) & (target != subject)
             if is_first:
-                self.uses += np.bincount(target[is_flow & (target >= 0)], minlength=len(self.uses))
                 self._keep_cited(events)
-            return events.loc[wanted & is_flow & (subject >= 0)]
+            steps = chains.as_steps(events.loc[wanted & is_flow & (subject >= 0)])
+            return chains.collapse([steps], _KEYS), target[is_flow & (target >= 0)]
 
-        found = self._steps(chains.collapse(map(select, chains.scan(self.graph)), _KEYS))
+        parts = []
+        for steps, used in chains.scan(self.graph, select):
+            parts.append(steps)
+            if is_first:
+                np.add.at(self.uses, used, 1)
+        found = self._steps(chains.collapse(parts, _KEYS))
         self._index(np.concatenate([self._by_process, found]))
         self._loaded |= new
         return True
@@ -147,7 +152,10 @@ class Activity:
         return listed(steps[np.argsort(by_others, kind="stable")[:count]])
 
     def _keep_cited(self, events: pd.DataFrame) -> None:
-        cited = events.loc[events.index.intersection(self._wanted_events)]
+        rows = self._wanted_events[self._wanted_events.slice_indexer(*events.index[[0, -1]])]
+        if rows.empty:
+            return
+        cited = chains.as_steps(events.loc[rows])
         for step in listed(self._steps(cited[cited["subject"] >= 0])):
             self._cited[step.event] = step
 

@@ -4,8 +4,8 @@ After King and Chen, "Backtracking Intrusions" (SOSP 2003). Each hop is one scan
 so memory grows with the chain and not with the log.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,8 @@ from provgraph.graph.provenance import ProvenanceGraph, instant
 from provgraph.graph.schema import EVENT_TYPES, NODE_REFERENCES, type_code, type_mask
 from provgraph.labels import normalize_ids
 
+Result = TypeVar("Result")
+
 # Bookkeeping moves no data. As flows, every process closing a library would reach all its users.
 _BOOKKEEPING = type_mask(
     "BIND CHECK_FILE_ATTRIBUTES CLOSE DUP EXIT FCNTL LSEEK OPEN READ_SOCKET_PARAMS WAIT "  # noqa: SIM905
@@ -25,6 +27,7 @@ _BOOKKEEPING = type_mask(
 _OPEN = type_code("OPEN")
 _PRIORITY = type_mask(["FORK", "CLONE", "EXECUTE"]) * 1 - type_mask(["MMAP", "LOADLIBRARY"])
 _TOTALS = {"count": "sum", "size": "sum", "first": "min", "last": "max", "event": "min"}
+_STEP_KEYS = ("source", "target", "code")
 _FOREVER = np.iinfo(np.int64).max
 
 
@@ -98,45 +101,36 @@ def find_node(graph: ProvenanceGraph, node: str) -> int:
     return row
 
 
-def scan(graph: ProvenanceGraph) -> Iterator[pd.DataFrame]:
-    """Yield the events in batches of plain numbers, each event a step of its own."""
-    for batch in graph.event_batches(["time", "type", "inbound", "size", *NODE_REFERENCES]):
-        time = batch["time"].astype("int64")
-        yield pd.DataFrame(
-            {
-                **{name: batch[name] for name in ("type", "inbound", *NODE_REFERENCES)},
-                "code": type_codes(batch["type"]),
-                "count": 1,
-                "size": batch["size"].to_numpy(np.int64, na_value=0),
-                "first": time,
-                "last": time,
-                "event": batch.index,
-            },
-            copy=False,
-        )
+def scan(graph: ProvenanceGraph, function: Callable[[pd.DataFrame], Result]) -> Iterator[Result]:
+    """Yield `function` of each batch of events, which has their type `code`. It runs on threads."""
+    columns = ["time", "type", "inbound", "size", *NODE_REFERENCES]
+    return graph.map_events(lambda b: function(b.assign(code=type_codes(b["type"]))), columns)
+
+
+def as_steps(events: pd.DataFrame) -> pd.DataFrame:
+    """Return events of `scan` in plain numbers, each a step of its own."""
+    time = events["time"].astype("int64")
+    size = events["size"].to_numpy(np.int64, na_value=0)
+    return events.assign(count=1, size=size, first=time, last=time, event=events.index)
 
 
 def carries_data(events: pd.DataFrame) -> np.ndarray:
     """Tell which events are flows. Opening for writing is one, as some logs omit the writes."""
     code = events["code"].to_numpy()
-    return ~_BOOKKEEPING[code] | ((code == _OPEN) & ~events["inbound"].to_numpy())
+    return ~_BOOKKEEPING.take(code) | ((code == _OPEN) & ~events["inbound"].to_numpy())
 
 
 def touching(steps: pd.DataFrame, wanted: np.ndarray) -> np.ndarray:
     """Tell which steps involve a wanted node. `wanted` ends with an extra False, for "no node"."""
-    return np.logical_or.reduce([wanted[steps[name].to_numpy()] for name in NODE_REFERENCES])
+    return np.logical_or.reduce([wanted.take(steps[name].to_numpy()) for name in NODE_REFERENCES])
 
 
 def collapse(parts: Iterable[pd.DataFrame], keys: Sequence[str]) -> pd.DataFrame:
-    """Return one row for all the steps that agree in `keys`, taking one part at a time."""
-
-    def merged(steps: pd.DataFrame) -> pd.DataFrame:
-        return steps.groupby(list(keys), sort=False, as_index=False).agg(_TOTALS)
-
-    found = [merged(part) for part in parts]
+    """Return one row for all the steps that agree in `keys`."""
+    found = [part for part in parts if len(part)]
     if not found:
         return pd.DataFrame(columns=[*keys, *_TOTALS], dtype=np.int64)
-    return found[0] if len(found) == 1 else merged(pd.concat(found))
+    return pd.concat(found).groupby(list(keys), sort=False, as_index=False).agg(_TOTALS)
 
 
 def _trace(
@@ -163,7 +157,7 @@ def _trace(
     hops = np.full(graph.n_nodes + 1, -1)
     hops[origin] = 0
     frontier = hops == 0
-    steps = collapse([], ["source", "target", "code"])
+    steps = collapse([], _STEP_KEYS)
     hop, limited = 0, False
     while frontier.any() and hop != depth:
         hop += 1
@@ -192,16 +186,16 @@ def _steps_at(
     """Return the collapsed steps that can be followed from the nodes of `frontier`."""
 
     def followed(events: pd.DataFrame) -> pd.DataFrame:
-        in_span = (events["first"] >= start) & (events["first"] < end)
-        events = events[in_span & touching(events, frontier) & carries_data(events)]
+        events = as_steps(events[touching(events, frontier) & carries_data(events)])
+        events = events[(events["first"] >= start) & (events["first"] < end)]
         edges = flow_edges(events)
         steps = events.loc[edges["event"], ["code", *_TOTALS]]
         steps = steps.assign(source=edges["source"].array, target=edges["target"].array)
         near = steps["target" if backward else "source"]
         clock = steps["first"] if backward else -steps["first"]
-        return steps[frontier[near] & (clock <= deadline[near])]
+        return collapse([steps[frontier[near] & (clock <= deadline[near])]], _STEP_KEYS)
 
-    return collapse(map(followed, scan(graph)), ["source", "target", "code"])
+    return collapse(scan(graph, followed), _STEP_KEYS)
 
 
 def _choose(

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from torch_geometric.data import Data
 
 Result = TypeVar("Result")
-Part = Path | pa.Table
+Part: TypeAlias = Path | pa.Table
 
 _BATCH_ROWS = 1 << 19
 

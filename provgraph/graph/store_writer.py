@@ -102,7 +102,7 @@ class StoreWriter:
 
 @contextmanager
 def creating(path: PathLike, *, resuming: bool = False) -> Iterator[Path]:
-    """Yield a hidden work folder. A store finished in its `store` then takes the place of `path`."""
+    """Yield a hidden work folder. A store finished in its `store` then replaces `path`."""
     target = Path(path).resolve()
     work = target.with_name(f".partial-{target.name}")
     require_folder(target.parent)
