@@ -1,10 +1,11 @@
+import pandas as pd
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pytest
 
 import provgraph as pg
 from provgraph.features.encoding import NOT_APPLICABLE
-from provgraph.features.events import EVENT_COLUMNS, event_table
+from provgraph.features.events import EVENT_COLUMNS, EventTables, event_table
 from provgraph.synthetic import write_demo
 
 
@@ -42,3 +43,10 @@ def test_a_field_that_the_log_never_records_is_not_missing(graph):
     assert table[["thread", "size", "path"]].drop_duplicates().to_numpy().tolist() == [
         [NOT_APPLICABLE, 0, NOT_APPLICABLE]
     ]
+
+
+def test_a_run_of_rows_in_which_a_recorded_field_is_always_lost_shows_it_as_missing(graph):
+    table = event_table(graph)
+    row = int(table["path"].isna().argmax())
+    part = EventTables(graph).of([range(row, row + 1)])
+    pd.testing.assert_frame_equal(part.astype(object), table.loc[[row]].astype(object))

@@ -1,8 +1,11 @@
+import sys
+
 import numpy as np
 import pytest
 
 import provgraph as pg
 from provgraph.graph.event_graph import event_graph, link_successive
+from provgraph.graph.ladies import LadiesSampler
 from provgraph.synthetic import write_demo
 
 
@@ -33,3 +36,22 @@ def test_both_exports_link_the_events_of_a_log(tmp_path):
     assert [kind for _, kind in exported.nodes(data="type")] == graph.events["type"].tolist()
     data = events.to_pyg(np.arange(graph.n_events)[:, None])
     assert set(map(tuple, data.x[data.edge_index.T, 0].int().tolist())) == expected
+
+
+def test_a_large_store_is_linked_on_disk_and_sampled_as_its_whole_matrix_is(tmp_path, monkeypatch):
+    log = write_demo(tmp_path, events=2000).log
+    adjacency = event_graph(pg.read_trace(log)).adjacency
+    monkeypatch.setattr("provgraph.readers.sources.CHUNK_BYTES", 50_000)
+    monkeypatch.setattr("provgraph.graph.builder._PART_ROWS", 300)
+    monkeypatch.setattr(sys.modules[event_graph.__module__], "_MAX_IN_MEMORY", 700)
+    pg.ingest(log, out=tmp_path / "store")
+
+    events = event_graph(pg.read_trace(tmp_path / "store"))
+
+    assert isinstance(events.links, np.memmap)
+    found, expected = (LadiesSampler(each, n_layers=3).sample() for each in (events, adjacency))
+    assert "adjacency" not in vars(events)
+    assert found.nodes.tolist() == expected.nodes.tolist()
+    for block, other in zip(found.blocks, expected.blocks, strict=True):
+        np.testing.assert_allclose(block.toarray(), other.toarray())
+    assert (events.adjacency != adjacency).nnz == 0

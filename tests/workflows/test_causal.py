@@ -156,3 +156,16 @@ def test_real_captures(real_data, name):
     result = causal_scores(graph, imputer=CausalImputer(epochs=1))
     assert np.isfinite(result.scores).all()
     assert result.details["cells_imputed"] == result.details["cells_missing"]
+
+
+def test_windows_change_nothing_but_what_the_imputer_sees(graph, monkeypatch):
+    whole = causal_scores(graph, **QUICK)
+    monkeypatch.setattr(causal, "_WINDOW_ROWS", 700)
+    monkeypatch.setattr(causal, "_STRETCH_ROWS", 200)
+
+    pieces = causal_scores(graph, **QUICK)
+    imputed = causal_scores(graph, **QUICK | {"imputer": CausalImputer(epochs=1)})
+
+    np.testing.assert_array_equal(pieces.event_scores, whole.event_scores)
+    np.testing.assert_array_equal(pieces.scores, whole.scores)
+    assert imputed.details["cells_imputed"] == whole.details["cells_missing"] > 0
