@@ -14,6 +14,8 @@ MODEL_VERSION = 1
 
 _MANIFEST = "provgraph-model.json"
 _STATE = "state.skops"
+# The name of a zip's first member follows a header of this size.
+_ZIP_HEADER_BYTES = 30
 _OWN_CLASS = re.compile(r"provgraph\.(causal|(adapt|classify|detect|features|impute)\.\w+)\.\w+")
 # Holders of numbers that skops does not trust by default.
 _OTHER_CLASSES = (
@@ -46,12 +48,11 @@ def save_model(model: Any, path: PathLike) -> None:
 
 
 def is_model(path: PathLike) -> bool:
-    """Tell whether `path` is a file that `save_model` wrote."""
-    try:
-        with zipfile.ZipFile(path) as file:
-            return _MANIFEST in file.namelist()
-    except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
+    """Tell whether `path` begins as `save_model` writes, even if the rest is damaged."""
+    if not Path(path).is_file():
         return False
+    with Path(path).open("rb") as stream:
+        return stream.read(_ZIP_HEADER_BYTES + len(_MANIFEST)).endswith(_MANIFEST.encode())
 
 
 def load_model(path: PathLike) -> Any:

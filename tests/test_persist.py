@@ -79,11 +79,11 @@ def test_a_cut_or_a_changed_byte_is_refused_by_name_or_changes_nothing(path):
     # The zip's own records lie at both ends.
     for place in [*range(150), *range(150, len(whole), 20), *range(len(whole) - 150, len(whole))]:
         path.write_bytes(whole[:place])
+        assert is_model(path) or place < 50
         with pytest.raises(pg.InputError, match=DAMAGED):
             pg.load_model(path)
         for bits in (0x01, 0x04, 0xFF):
             path.write_bytes(whole[:place] + bytes([whole[place] ^ bits]) + whole[place + 1 :])
-            is_model(path)
             try:
                 found = pg.load_model(path).counts_.tolist()
             except pg.InputError as error:
