@@ -22,8 +22,8 @@ from provgraph.features.checks import (
     check_weights,
     number_classes,
 )
-from provgraph.nn.device import export_weights, load_weights
-from provgraph.nn.training import Phase, seeded, shuffled_rows, train
+from provgraph.nn.device import export_weights
+from provgraph.nn.training import Phase, scoring, seeded, shuffled_rows, train
 
 _SCORING_ROWS = 4096
 
@@ -183,10 +183,8 @@ class NeuralClassifier(Classifier):
     def _logits(self, X: Matrix) -> np.ndarray:
         check_is_fitted(self, "weights_")
         X = self._scale(self._check_rows(X))
-        # Building a network draws random numbers, which must not be the caller's.
-        with seeded(0, self.device) as run, torch.no_grad():
-            network = load_weights(self._build(), self.weights_).to(run.device)
-            logits = _forward(network, torch.as_tensor(X, device=run.device))
+        with scoring(self._build, self.weights_, self.device) as (network, device):
+            logits = _forward(network, torch.as_tensor(X, device=device))
         return logits.cpu().numpy().astype(np.float64)
 
     def _scale(self, X: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from provgraph.detect.adaen_network import ADAENNetwork
 from provgraph.features.checks import check_boolean, check_range, check_weights
 from provgraph.features.distinct import distinct_columns, distinct_rows, merge_columns
 from provgraph.nn.device import dense_rows, export_weights, load_weights, piece_size, true_cells
-from provgraph.nn.training import Batch, Run, seeded, train
+from provgraph.nn.training import Batch, Run, scoring, seeded, train
 
 # A weighted batch stands for the whole table, so an epoch needs only a few, at a higher rate.
 # With these caps the validation loss of a large view ends where training row by row takes it.
@@ -102,13 +102,15 @@ class ADAEN(BooleanDetector):
         """Return each row's squared reconstruction error."""
         distinct = distinct_rows(check_boolean(self, X, reset=False))
         merged = merge_columns(distinct.rows, self.column_groups_).astype(np.float64)
-        with seeded(0, self.device) as run, torch.no_grad():
-            step = max(1, piece_size(_SCORED_CELLS, run.device) // merged.shape[1])
+        with scoring(self._network, self.weights_, self.device) as (network, device):
+            step = max(1, piece_size(_SCORED_CELLS, device) // merged.shape[1])
             # In single precision, rounding would depend on how many rows are scored together.
-            network = load_weights(self._network(), self.weights_).to(run.device, torch.float64)
+            network.double()
             scores = np.empty(merged.shape[0])
             for start in range(0, len(scores), step):
-                scores[start : start + step] = _errors(network, merged[start : start + step], run)
+                scores[start : start + step] = _errors(
+                    network, merged[start : start + step], device
+                )
         return scores[distinct.groups]
 
     def _network(self) -> ADAENNetwork:
@@ -204,11 +206,11 @@ def weighted_batch(rows: sparse.csr_array, weights: np.ndarray, size: int, run: 
     return Batch((dense_rows(cells, (len(chosen), rows.shape[1]), torch.float32), shares), shares)
 
 
-def _errors(network: ADAENNetwork, merged: sparse.csr_array, run: Run) -> np.ndarray:
+def _errors(network: ADAENNetwork, merged: sparse.csr_array, device: torch.device) -> np.ndarray:
     """Return `network.error` of rows in which a cell is the share of its group that is true."""
-    cells = true_cells(merged, run.device)
-    is_whole = torch.tensor(merged.data == 1, device=run.device)
-    if run.device.type == "cpu":
+    cells = true_cells(merged, device)
+    is_whole = torch.tensor(merged.data == 1, device=device)
+    if device.type == "cpu":
         # Sparse rows halve the work on wide views. On CUDA their sums would vary from run to run.
         ones = torch.ones_like(is_whole, dtype=torch.float64)
         rows = torch.sparse_coo_tensor(cells, ones, merged.shape, check_invariants=False)

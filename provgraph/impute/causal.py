@@ -14,12 +14,12 @@ from provgraph.impute.autoencoder import (
     reconstruction_loss,
     structure_loss,
 )
+from provgraph.impute.candidates import N_EVIDENCE
 from provgraph.impute.context import Context, Vocabulary, learn_vocabulary
-from provgraph.impute.donors import N_EVIDENCE
 from provgraph.impute.examples import Examples
 from provgraph.impute.simple import LinearImputer
-from provgraph.nn.device import export_weights, load_weights
-from provgraph.nn.training import Phase, Run, seeded, train
+from provgraph.nn.device import export_weights
+from provgraph.nn.training import Phase, Run, scoring, seeded, train
 from provgraph.progress import progress
 
 _MIN_ROWS = 50
@@ -162,12 +162,10 @@ class CausalImputer(LinearImputer):
         if not missing.any():
             return estimates
         with (
-            seeded(self.random_state, self.device) as run,
-            torch.no_grad(),
+            scoring(self._network, self.weights_, self.device) as (network, device),
             progress("Imputing", int(missing.sum())) as advance,
         ):
-            network = load_weights(self._network(), self.weights_).to(run.device)
-            context = Context(table, Vocabulary(**self.vocabulary_), run.device)
+            context = Context(table, Vocabulary(**self.vocabulary_), device)
             step = context.rows_at_once
             for column, gaps in zip(self.targets_.tolist(), missing.T, strict=True):
                 wanted = np.flatnonzero(gaps)

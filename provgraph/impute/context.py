@@ -9,7 +9,8 @@ from scipy import sparse
 from provgraph.features.encoding import Encoded
 from provgraph.graph.event_graph import link_successive
 from provgraph.impute.autoencoder import MISSING_TOKEN, RARE_TOKEN, WINDOW, Cells, Truth
-from provgraph.impute.donors import N_CANDIDATES, N_KEYS, find_candidates, index_donors
+from provgraph.impute.candidates import find_candidates
+from provgraph.impute.donors import N_CANDIDATES, N_KEYS, index_donors
 from provgraph.impute.em import fit_gaussian
 from provgraph.nn.device import piece_size
 

@@ -9,8 +9,8 @@ from torch.nn import functional
 
 from provgraph.features.checks import check_range
 from provgraph.impute.table import NumericImputer
-from provgraph.nn.device import export_weights, load_weights
-from provgraph.nn.training import Batch, Phase, seeded, train
+from provgraph.nn.device import export_weights
+from provgraph.nn.training import Batch, Phase, scoring, seeded, train
 
 _BATCHES_PER_EPOCH = 50
 _NOISE = 0.01
@@ -108,10 +108,9 @@ class GAINImputer(NumericImputer):
         missing = np.isnan(values)
         # The noise is replaced by its mean, so that a row's result depends on that row alone.
         inputs = np.hstack([np.where(missing, _NOISE / 2, values), ~missing], dtype=np.float32)
-        with seeded(self.random_state, self.device) as run, torch.no_grad():
-            generator = load_weights(self._network(), self.weights_).to(run.device)
+        with scoring(self._network, self.weights_, self.device) as (generator, device):
             parts = torch.tensor(inputs).split(_SCORING_ROWS)
-            return torch.cat([generator(part.to(run.device)) for part in parts]).numpy(force=True)
+            return torch.cat([generator(part.to(device)) for part in parts]).numpy(force=True)
 
     def _network(self) -> nn.Sequential:
         n_columns = len(self.usable_)

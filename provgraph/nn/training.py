@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from provgraph.errors import TrainingError
-from provgraph.nn.device import resolve_device
+from provgraph.nn.device import Network, load_weights, resolve_device
 from provgraph.progress import progress
 
 
@@ -56,6 +56,16 @@ def seeded(random_state: int | None, device: str) -> Iterator[Run]:
             cudnn = torch.backends.cudnn
             stack.enter_context(cudnn.flags(cudnn.enabled, deterministic=True, allow_tf32=False))
         yield run
+
+
+@contextmanager
+def scoring(
+    build: Callable[[], Network], weights: Mapping[str, np.ndarray], device: str
+) -> Iterator[tuple[Network, torch.device]]:
+    """Yield a trained network on its device, for a block without gradients."""
+    # Building a network draws random numbers, which must not be the caller's.
+    with seeded(0, device) as run, torch.no_grad():
+        yield load_weights(build(), weights).to(run.device), run.device
 
 
 def shuffled_rows(

@@ -17,8 +17,8 @@ from provgraph.impute.autoencoder import (
     fixed_exponential,
     structure_loss,
 )
+from provgraph.impute.candidates import N_EVIDENCE, find_candidates
 from provgraph.impute.context import Context, learn_vocabulary
-from provgraph.impute.donors import N_EVIDENCE, find_candidates
 
 QUICK = {"epochs": 2, "batch_size": 64}
 
