@@ -1,5 +1,6 @@
 """Every network keeps to its device and never waits for it between steps, on a card or without."""
 
+import re
 from contextlib import closing, contextmanager
 from itertools import chain
 
@@ -9,6 +10,7 @@ import torch
 from sklearn.base import clone
 
 import provgraph as pg
+from benchmarks import cuda as benchmark
 from provgraph.nn import training
 from provgraph.nn.training import Batch, Phase, train
 from tests.estimators import estimators, labels_for, name_of, output_of, table_for
@@ -135,3 +137,17 @@ def test_these_tests_notice_a_fault(fault, card):
         step(torch.square)
         with pytest.raises(RuntimeError, match=r"synchronizing|devices"):
             step(FAULTS[fault])
+
+
+def test_the_benchmark_compares_two_devices_and_says_when_there_is_no_card(monkeypatch, capsys):
+    monkeypatch.setattr(benchmark, "EVENTS", 100_000)
+    monkeypatch.setattr(benchmark, "largest_view", lambda: np.eye(20))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(SystemExit, match="no CUDA device"):
+        benchmark.main([])
+    with simulated_card():
+        monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "simulated")
+        benchmark.main(["--scale", "0.001"])
+    printed = capsys.readouterr().out
+    assert "Card: simulated" in printed
+    assert len(re.findall(r"( [\d.]+ \|){3}\n", printed)) == 4
