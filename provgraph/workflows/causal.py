@@ -1,9 +1,6 @@
 """The causal-imputation paper's pipeline: impute events, flag them, classify them, roll them up."""
 
-from collections import Counter
-from collections.abc import Iterator
-from itertools import pairwise
-from typing import Any, Literal, NamedTuple, cast
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,19 +11,16 @@ from provgraph.classify import ResidualDNN
 from provgraph.detect import IsolationForest
 from provgraph.errors import InputError
 from provgraph.features.behaviours import Behaviours, event_behaviours
-from provgraph.features.events import EVENT_COLUMNS, EventTables
 from provgraph.features.groups import first_rows, group_rows, pairs
 from provgraph.graph.provenance import ProvenanceGraph
 from provgraph.impute import CausalImputer
 from provgraph.labels import ATTACK, BENIGN, UNSURE, Labels
 from provgraph.nn.device import resolve_device
+from provgraph.workflows.causal_windows import ImputedWindows
 
 CONTAMINATION = 0.05
 MAX_ROWS = 20_000
 
-# A longer log is imputed a window at a time, after learning from evenly spaced stretches.
-_WINDOW_ROWS = 1 << 20
-_STRETCHES, _STRETCH_ROWS = 10, 10_000
 _ROWS_PER_TREE = 4096
 # Once the user has named attacks, the forest's oddest behaviour is given these odds of being one.
 _BEST_UNLABELLED_ODDS = 0.25
@@ -87,7 +81,8 @@ def causal_scores(
 
     if imputer is None:
         imputer = CausalImputer(random_state=random_state, device=device)
-    behaviours, imputation = _impute_and_describe(graph, imputer)
+    windows = ImputedWindows(graph, imputer)
+    behaviours = event_behaviours(graph, windows)
     odds = flag_odds(
         behaviours,
         detector,
@@ -102,7 +97,7 @@ def causal_scores(
     scores = log_odds(model, behaviours)
 
     counts = {verdict: int((verdicts == verdict).sum()) for verdict in (ATTACK, BENIGN, UNSURE)}
-    details = imputation | {
+    details = windows.details() | {
         "behaviours": len(odds),
         "contamination": contamination,
         "events_flagged": int((odds >= 1)[behaviours.of_event].sum()),
@@ -238,50 +233,13 @@ def roll_up(graph: ProvenanceGraph, behaviours: Behaviours, scores: np.ndarray) 
     return np.nan_to_num(rolled, nan=np.nanmin(rolled, initial=0) - 1)
 
 
-def _impute_and_describe(
-    graph: ProvenanceGraph, imputer: Imputer | Literal["passthrough"]
-) -> tuple[Behaviours, dict[str, Any]]:
-    if isinstance(imputer, str) and imputer != "passthrough":
-        raise InputError(f"imputer must be an estimator or 'passthrough', not {imputer!r}")
-    model = None if isinstance(imputer, str) else cast(Imputer, clone(imputer))
-    missing, left = Counter[str](), Counter[str]()
-
-    def windows() -> Iterator[pd.DataFrame]:
-        tables, events = EventTables(graph), range(graph.n_events)
-        is_long = len(events) > _WINDOW_ROWS
-        if model is not None and is_long:
-            starts = np.linspace(0, len(events) - _STRETCH_ROWS, _STRETCHES).astype(int)
-            model.fit(tables.of(events[start:][:_STRETCH_ROWS] for start in starts))
-        n_windows = -(-len(events) // _WINDOW_ROWS)
-        for start, stop in pairwise(np.linspace(0, len(events), n_windows + 1).astype(int)):
-            table = tables.of([events[start:stop]])
-            missing.update(table.isna().sum().to_dict())
-            if model is not None:
-                table = model.transform(table) if is_long else model.fit_transform(table)
-            left.update(table.isna().sum().to_dict())
-            yield table
-
-    behaviours = event_behaviours(graph, windows())
-    details = {
-        "imputer": "passthrough" if model is None else type(model).__name__,
-        "imputer_epochs": len(getattr(model, "history_", ())),
-        "cells_missing": missing.total(),
-        "cells_imputed": (missing - left).total(),
-        "cells_imputed_by_column": dict(missing - left),
-        "causal_matrix": None,
-    }
-    if isinstance(model, CausalImputer):
-        names = [EVENT_COLUMNS[column] for column in model.usable_]
-        details["causal_matrix"] = {"columns": names, "values": model.causal_matrix_.tolist()}
-    return behaviours, details
-
-
 def _distinct_features(behaviours: Behaviours) -> tuple[np.ndarray, np.ndarray]:
     """Return the distinct rows of features in ascending order, and each behaviour's among them."""
     X = behaviours.features.to_numpy()
     groups = group_rows(*X.T)
-    distinct, rows = np.unique(X[first_rows(groups)], axis=0, return_inverse=True)
-    return distinct, rows[groups]
+    distinct = X[first_rows(groups)]
+    order = np.lexsort(distinct.T[::-1])
+    return distinct[order], np.argsort(order)[groups]
 
 
 def _check_settings(contamination: float, max_rows: int) -> None:

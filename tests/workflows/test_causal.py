@@ -9,11 +9,11 @@ import provgraph as pg
 from provgraph.classify import ResidualDNN
 from provgraph.features.behaviours import Behaviours
 from provgraph.features.events import event_table
-from provgraph.impute import CausalImputer
+from provgraph.impute import CausalImputer, LinearImputer
 from provgraph.labels import read_labels
 from provgraph.metrics import roc_auc
 from provgraph.synthetic import write_demo
-from provgraph.workflows import causal
+from provgraph.workflows import causal, causal_windows
 from provgraph.workflows.causal import causal_scores
 
 QUICK = {
@@ -160,8 +160,8 @@ def test_real_captures(real_data, name):
 
 def test_windows_change_nothing_but_what_the_imputer_sees(graph, monkeypatch):
     whole = causal_scores(graph, **QUICK)
-    monkeypatch.setattr(causal, "_WINDOW_ROWS", 700)
-    monkeypatch.setattr(causal, "_STRETCH_ROWS", 200)
+    monkeypatch.setattr(causal_windows, "_WINDOW_ROWS", 700)
+    monkeypatch.setattr(causal_windows, "_STRETCH_ROWS", 200)
 
     pieces = causal_scores(graph, **QUICK)
     imputed = causal_scores(graph, **QUICK | {"imputer": CausalImputer(epochs=1)})
@@ -169,3 +169,18 @@ def test_windows_change_nothing_but_what_the_imputer_sees(graph, monkeypatch):
     np.testing.assert_array_equal(pieces.event_scores, whole.event_scores)
     np.testing.assert_array_equal(pieces.scores, whole.scores)
     assert imputed.details["cells_imputed"] == whole.details["cells_missing"] > 0
+
+
+def test_windows_keep_what_was_recorded_and_give_an_unnamed_file_one_path(graph, monkeypatch):
+    monkeypatch.setattr(causal_windows, "_WINDOW_ROWS", 3500)
+    monkeypatch.setattr(causal_windows, "_STRETCH_ROWS", 300)
+    table = event_table(graph).astype(object)
+
+    windows = list(causal_windows.ImputedWindows(graph, LinearImputer()))
+
+    filled = pd.concat(windows).astype(object)
+    assert filled.notna().all(axis=None)
+    pd.testing.assert_frame_equal(filled.mask(table.isna()), table.mask(table.isna()))
+    lost = table["path"].isna() & table.drop(columns="path").notna().all(axis=1)
+    guesses = windows[0][lost[windows[0].index]].groupby("object")["path"]
+    assert guesses.size().max() > guesses.nunique().max() == 1
