@@ -9,13 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import large_logs
-from benchmarks.measure import Cost, json_loop, print_table, run, run_provgraph, run_python
-
-_FASTAVRO_LOOP = "import fastavro, sys\nfor _ in fastavro.reader(open(sys.argv[1], 'rb')): pass"
-
-
-def fastavro_loop(path: Path) -> Cost:
-    return run_python(_FASTAVRO_LOOP, path)
+from benchmarks.measure import Cost, fastavro_loop, json_loop, print_table, run, run_provgraph
 
 
 def ausearch(path: Path) -> Cost:

@@ -16,6 +16,12 @@ for line in xopen.xopen(sys.argv[1], "rb", threads=0):
     if len(line) > 3:
         json.loads(line[1:] if line[0] == 44 else line)
 """
+_FASTAVRO_LOOP = """
+import fastavro, sys
+for path in sys.argv[1:]:
+    for _ in fastavro.reader(open(path, "rb")):
+        pass
+"""
 # A child's peak memory starts at its parent's, so a small process stands between the two.
 _LAUNCHER = """
 import resource, subprocess, sys, time
@@ -51,6 +57,11 @@ def run_provgraph(*arguments: object) -> Cost:
 def json_loop(path: Path) -> Cost:
     """Return the cost of a bare `json.loads` loop over a file, the baseline of JSON speed."""
     return run_python(_JSON_LOOP, path)
+
+
+def fastavro_loop(*paths: Path) -> Cost:
+    """Return the cost of only iterating over Avro files, the baseline of Avro speed."""
+    return run_python(_FASTAVRO_LOOP, *paths)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
