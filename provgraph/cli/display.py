@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from provgraph.output import printable
@@ -12,6 +13,11 @@ if TYPE_CHECKING:
 
 _TOP = 10
 _LINE_WIDTH = 120
+
+
+def warn(text: str) -> None:
+    """Print one line to standard error."""
+    print(f"provgraph: {printable(text)}", file=sys.stderr)
 
 
 def show_summary(summary: dict[str, Any]) -> None:
@@ -46,7 +52,13 @@ def warn_of_losses(summary: dict[str, Any]) -> None:
         more = f" and {len(ignored) - 3:,} more" if len(ignored) > 3 else ""
         warnings.append(f"ignored, as no log: {', '.join(ignored[:3])}{more}")
     for warning in warnings:
-        print(f"provgraph: {printable(warning)}", file=sys.stderr)
+        warn(warning)
+
+
+def warn_of_left_out(reasons: Mapping[str, str]) -> None:
+    """Name the columns of a table that were not used, and why."""
+    for name, reason in reasons.items():
+        warn(f"left out column {name!r}, as {reason}")
 
 
 def show_top(ranking: pd.DataFrame) -> None:

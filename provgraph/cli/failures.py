@@ -5,13 +5,15 @@ import re
 import signal
 import sys
 import threading
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NoReturn, TextIO
 
+from provgraph.cli.display import warn
 from provgraph.errors import ProvgraphError
-from provgraph.output import handling_stops, printable
+from provgraph.output import handling_stops
 
 _FAILED, _CLOSED_PIPE, _SIGNALLED = 2, 1, 128
 # torch, XGBoost, Arrow, threads and the dynamic linker each say it in words, not by a type.
@@ -63,7 +65,15 @@ def _describe(error: BaseException) -> str | None:
         return f"not enough memory {where}"
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
+    if isinstance(error, OSError) and _was_printing(error):
+        return f"standard output: {error.strerror}"
     return str(error) if isinstance(error, ProvgraphError | OSError) else None
+
+
+def _was_printing(error: OSError) -> bool:
+    """This package only prints, so an error that one of its own lines raises comes from that."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return frame.f_globals["__name__"].startswith(f"{__package__}.")
 
 
 def _lacks_memory(error: BaseException | None) -> bool:
@@ -80,7 +90,7 @@ def _flush_results() -> None:
     if isinstance(error, BrokenPipeError):  # The reader has seen enough, as `head` has.
         sys.exit(_CLOSED_PIPE)
     if error:
-        _end(f"error: standard output: {error.strerror}", _FAILED)
+        _end(f"error: {_describe(error)}", _FAILED)
 
 
 def _flush(stream: TextIO | None) -> OSError | None:
@@ -99,6 +109,6 @@ def _flush(stream: TextIO | None) -> OSError | None:
 def _end(message: str, status: int) -> NoReturn:
     _flush(sys.stdout)
     with suppress(OSError):
-        print(f"provgraph: {printable(message)}", file=sys.stderr)
+        warn(message)
     _flush(sys.stderr)
     sys.exit(status)

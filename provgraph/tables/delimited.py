@@ -3,10 +3,8 @@
 import _csv
 import csv
 import io
-import lzma
 import re
-import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
 from typing import IO
@@ -24,6 +22,8 @@ from provgraph.tables.values import blank
 # In order of preference: a comma is the likeliest to stand inside the cells of every row.
 _SEPARATORS = "\t;|,"
 _MAX_LINE = 2**26
+_MARKUP = re.compile(r'\s*([\[{]\s*$|\[?\s*\{\s*"|<(!doctype|\?xml|html))', re.IGNORECASE)
+_NOT_TEXT = "is not UTF-8 text; if it is a table, and whole, save it as CSV UTF-8"
 
 
 class Delimited:
@@ -33,7 +33,9 @@ class Delimited:
         self.path, self._file = path, file
         head = list(islice(self._read_lines(), SAMPLE_ROWS))
         if head and "\0" in head[0]:
-            raise InputError(f"{path}: is not UTF-8 text; save the table as CSV UTF-8")
+            raise InputError(f"{path}: {_NOT_TEXT}")
+        if head and _MARKUP.match(head[0]):
+            raise InputError(f"{path}: holds JSON, XML or HTML, where a table is expected")
         if head and (declared := re.fullmatch(r'"?sep=(.)"?[,;\s]*', head[0])):
             self.separator, head[0] = declared[1], "\n"
         else:
@@ -47,8 +49,19 @@ class Delimited:
         self.lines_above: int = numbered[first_row - 1][1] if first_row else 0
         self._head = head[self.lines_above :]
 
+    def _read(self, read: Callable[[int], str], limit: int) -> str:
+        try:
+            text = read(limit)
+        except UnicodeDecodeError as error:
+            raise InputError(f"{self.path}: {_NOT_TEXT}") from error
+        except Exception as error:  # Each decompressor that xopen may choose has its own errors.
+            raise InputError(f"{self.path}: is damaged or cut off ({error})") from error
+        if text.endswith("\0\0"):  # As a crash leaves a file whose last blocks were not written.
+            raise InputError(f"{self.path}: is damaged or cut off (it ends in zero bytes)")
+        return text
+
     def _read_lines(self) -> Iterator[str]:
-        while line := self._file.readline(_MAX_LINE):
+        while line := self._read(self._file.readline, _MAX_LINE):
             if len(line) == _MAX_LINE:
                 raise InputError(f"{self.path}: has a line of over {_MAX_LINE:,} characters")
             yield line
@@ -87,7 +100,7 @@ class Delimited:
 
     def cells(self) -> pa.Table:
         """Return every row below the header."""
-        body = "".join(self._head) + self._file.read()
+        body = "".join(self._head) + self._read(self._file.read, -1)
         # Arrow is faster on long tables, but names no lines and lets stray quotes pass.
         if body.count("\n") > len(self.names) and not (self._padded or self._has_odd_quotes(body)):
             try:
@@ -126,15 +139,10 @@ def to_table(rows: Iterable[list[str]], names: list[str]) -> pa.Table:
 
 @contextmanager
 def open_delimited(path: PathLike, header: bool | None) -> Iterator[Delimited]:
-    """Open a table of text; within the block, damage to the file is an `InputError`."""
+    """Open a table of text, which may be compressed."""
     csv.field_size_limit(max(csv.field_size_limit(), _MAX_LINE))
     with xopen(path, "rt", encoding="utf-8-sig", newline="", threads=0) as file:
-        try:
-            yield Delimited(file, path, header)
-        except UnicodeDecodeError as error:
-            raise InputError(f"{path}: is not UTF-8 text; save the table as CSV UTF-8") from error
-        except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
-            raise InputError(f"{path}: is damaged or cut off ({error})") from error
+        yield Delimited(file, path, header)
 
 
 def _split(lines: Iterable[str], separator: str) -> "_csv.Reader":

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -14,7 +13,8 @@ from provgraph.output import PathLike
 from provgraph.tables.columns import ID_NAMES, fold, is_nameless
 from provgraph.tables.delimited import Delimited, open_delimited
 from provgraph.tables.layout import is_blank
-from provgraph.tables.reader import from_parquet, parquet_errors, read_table
+from provgraph.tables.parquet import parquet_names, parquet_pieces
+from provgraph.tables.reader import read_table
 from provgraph.tables.suffixes import PARQUET, WORKBOOK, format_suffix
 from provgraph.tables.values import TRUTHS
 
@@ -41,13 +41,10 @@ def read_flags(path: PathLike) -> Flags:
     """
     suffix = format_suffix(path)
     if suffix in PARQUET:
-        import pyarrow.parquet
-
-        with parquet_errors(path), pyarrow.parquet.ParquetFile(Path(path)) as stored:
-            flags = _Builder(path, list(from_parquet(stored.schema_arrow.empty_table())))
-            # Every piece costs a call per column, so wide tables take larger ones.
-            for batch in stored.iter_batches(max(4096, _PIECE_CELLS // len(flags.names))):
-                flags.add_frame(from_parquet(pa.table(batch)))
+        flags = _Builder(path, parquet_names(path))
+        # Every piece costs a call per column, so wide tables take larger ones.
+        for frame in parquet_pieces(path, max(4096, _PIECE_CELLS // len(flags.names))):
+            flags.add_frame(frame)
     elif suffix in WORKBOOK:
         frame = read_table(path, header=True, text=True)
         flags = _Builder(path, list(frame))

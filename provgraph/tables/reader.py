@@ -1,8 +1,6 @@
 """Reading a whole table, whatever its format."""
 
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import pandas as pd
@@ -11,11 +9,12 @@ import pyarrow.compute as pc
 
 from provgraph.errors import InputError
 from provgraph.output import PathLike
-from provgraph.tables.columns import clean_names, find_column, is_nameless
-from provgraph.tables.delimited import open_delimited, to_table
-from provgraph.tables.layout import SAMPLE_ROWS, find_layout, is_blank
+from provgraph.tables.columns import find_column, is_nameless
+from provgraph.tables.delimited import open_delimited
+from provgraph.tables.parquet import parquet_names, read_parquet
 from provgraph.tables.suffixes import PARQUET, WORKBOOK, format_suffix
-from provgraph.tables.values import from_integers, infer_types, type_columns
+from provgraph.tables.values import infer_types, type_columns
+from provgraph.tables.workbook import read_workbook
 
 
 def read_table(
@@ -45,10 +44,10 @@ def read_table(
     """
     suffix = format_suffix(path)
     if suffix in PARQUET:
-        cells = _read_parquet(path)
+        cells = read_parquet(path, keep_empty_rows)
         return cells if text is True else infer_types(cells, path, _named(cells, text))
     if suffix in WORKBOOK:
-        table, headerless = _read_workbook(path, header)
+        table, headerless = read_workbook(path, header)
     else:
         with open_delimited(path, header) as file:
             table, headerless = file.cells(), file.headerless
@@ -65,10 +64,7 @@ def read_table(
 def column_names(path: PathLike) -> list[str]:
     """Return the names in a table's header, without reading all its rows."""
     if format_suffix(path) in PARQUET:
-        import pyarrow.parquet
-
-        with parquet_errors(path):
-            return pyarrow.parquet.read_schema(path).names
+        return parquet_names(path)
     if format_suffix(path) in WORKBOOK:
         return list(read_table(path, text=True))
     with open_delimited(path, None) as file:
@@ -80,72 +76,6 @@ def _named(columns: Iterable[str], text: bool | Collection[str]) -> set[str]:
     return {name for name in found if name is not None}
 
 
-@contextmanager
-def parquet_errors(path: PathLike) -> Iterator[None]:
-    Path(path).stat()  # A missing file is reported as it is for any other format.
-    try:
-        yield
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{path}: is not a whole Parquet file ({error})") from error
-
-
-def _read_parquet(path: PathLike) -> pd.DataFrame:
-    import pyarrow.parquet
-
-    with parquet_errors(path):
-        return from_parquet(pyarrow.parquet.read_table(Path(path)))
-
-
-def from_parquet(table: pa.Table) -> pd.DataFrame:
-    """Return the columns that the same frame would have as CSV: a stored index comes first."""
-    stored = (table.schema.pandas_metadata or {}).get("index_columns", [])
-    index = [name for name in stored if isinstance(name, str)]
-    columns = []
-    for name, column in zip(table.column_names, table.columns, strict=True):
-        if pa.types.is_dictionary(column.type):
-            column = column.cast(column.type.value_type)
-        if pa.types.is_boolean(column.type):
-            column = column.cast(pa.int64())
-        if pa.types.is_decimal(column.type):
-            column = column.cast(pa.string())
-        is_integer = pa.types.is_integer(column.type)
-        if name.startswith("__index_level_") and is_integer:
-            continue  # Row numbers left over from filtering.
-        columns.append((name, from_integers(column) if is_integer else column.to_pandas()))
-    columns.sort(key=lambda named: named[0] not in index)
-    names = clean_names("" if name.startswith("__index_level_") else name for name, _ in columns)
-    return pd.DataFrame({name: column for name, (_, column) in zip(names, columns, strict=True)})
-
-
-def _read_workbook(path: PathLike, header: bool | None) -> tuple[pa.Table, bool]:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    with Path(path).open("rb") as file:
-        try:
-            book = CalamineWorkbook.from_filelike(file)
-            sheets = {
-                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python()
-                for name in book.sheet_names
-            }
-        except CalamineError as error:
-            raise InputError(f"{path}: is not a whole workbook ({error})") from error
-    filled = {name: rows for name, rows in sheets.items() if rows}
-    # A sheet of notes beside the table has one row or one column.
-    tables = {name: rows for name, rows in filled.items() if min(len(rows), len(rows[0])) > 1}
-    tables = tables or filled
-    if len(tables) > 1:
-        raise InputError(f"{path}: has tables on the sheets {list(tables)}; save one by itself")
-    rows = [[_cell_text(cell) for cell in row] for sheet in tables.values() for row in sheet]
-    if all(map(is_blank, rows[:SAMPLE_ROWS])):
-        raise InputError(f"{path}: is empty")
-    names, first_row, headerless = find_layout(rows[:SAMPLE_ROWS], header)
-    return to_table(rows[first_row:], names), headerless
-
-
-def _cell_text(cell: object) -> str:
-    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
-
-
 def _tidy(table: pa.Table, path: PathLike, keep_empty_rows: bool) -> dict[str, pa.ChunkedArray]:
     """Drop empty rows, repeated headers and nameless empty columns; refuse a row of totals."""
     # A row of dashes is a rule under the header, or a row of units without any.
@@ -153,7 +83,8 @@ def _tidy(table: pa.Table, path: PathLike, keep_empty_rows: bool) -> dict[str, p
     empty = _rows_like(table, [nothing] * table.num_columns)
     filled = np.flatnonzero(~empty)
     if keep_empty_rows and len(filled):
-        empty[: filled[-1]] = False
+        is_rule = empty[0] and not _rows_like(table.slice(0, 1), [[""]] * table.num_columns)[0]
+        empty[int(is_rule) : filled[-1]] = False
     dropped = empty
     if any(name[:1].isalpha() for name in table.column_names):
         dropped |= _rows_like(table, [[name] for name in table.column_names])

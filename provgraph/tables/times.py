@@ -50,6 +50,11 @@ def parse_times(column: pd.Series, source: PathLike) -> pd.Series:
     return pd.Series(whole, index=column.index, name=column.name)
 
 
+def may_count_days(numbers: np.ndarray) -> bool:
+    """Tell whether all numbers but NaN could be dates, as a spreadsheet stores them."""
+    return not ((numbers < _SERIAL_DAYS[0]) | (numbers > _SERIAL_DAYS[1])).any()
+
+
 class _Cells:
     """The distinct cells of a column, and how to name one in an error."""
 
@@ -88,7 +93,7 @@ def _from_numbers(cells: _Cells) -> np.ndarray:
         times = pd.to_datetime(digits, format="%Y%m%d%H%M%S", utc=True, errors="coerce")
         if times.notna().all():
             return _nanoseconds(cells, times)
-    if _SERIAL_DAYS[0] <= size.min() and size.max() <= _SERIAL_DAYS[1]:
+    if may_count_days(size):
         cells.refuse(size > 0, "could be seconds or a spreadsheet's count of days")
     units = np.searchsorted(_UNIT_ENDS, size, side="right")
     cells.check((units < units.max()) & (size >= 1e8), "is in another unit than other rows")

@@ -26,7 +26,7 @@ def write_table(frame: pd.DataFrame, path: PathLike, *, verbatim: bool = False) 
     suffix = require_written_format(path)
     with replacing(path) as scratch:
         if suffix in PARQUET:
-            frame.rename(columns=str).to_parquet(scratch, index=False)
+            frame.rename(columns=str).to_parquet(scratch, index=False, write_page_checksum=True)
             return
         # The csv module quotes a carriage return only if the line end holds one.
         has_return = verbatim and any(text.str.contains("\r").any() for _, text in _texts(frame))

@@ -18,10 +18,11 @@ _DIGITS = 6
 
 
 class Imputation(NamedTuple):
-    """How many cells were filled in each column, and the columns without a value to learn from."""
+    """Cells filled in each column, columns without a value to learn from, and rows without any."""
 
     filled: dict[str, int]
     left_empty: list[str]
+    empty_rows: int
 
 
 def impute_file(
@@ -67,7 +68,8 @@ def impute_file(
         write_table(filled, out, verbatim=True)
         if mask is not None:
             write_table(imputed.astype(int), mask)
-    return Imputation(imputed.sum().to_dict(), list(cells.columns[estimates.isna().any()]))
+    left_empty = list(cells.columns[estimates.isna().any()])
+    return Imputation(imputed.sum().to_dict(), left_empty, int(values.isna().all(axis=1).sum()))
 
 
 def _values(cells: pd.DataFrame, source: PathLike, categorical: list[str]) -> pd.DataFrame:

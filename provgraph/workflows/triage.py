@@ -16,6 +16,7 @@ from provgraph.features.targets import attack_flags, require_both_classes
 from provgraph.output import check_outputs, together, write_json
 from provgraph.persist import load_model, save_model
 from provgraph.tables import parse_times, read_table, require_column, write_table
+from provgraph.tables.times import may_count_days
 from provgraph.workflows.inputs import input_files
 from provgraph.workflows.labelled import (
     leaking_columns,
@@ -173,8 +174,10 @@ def _time_order(features: pd.DataFrame, time: str | None, start: int, path: Path
     """
     if time is None:
         return np.arange(start, len(features))
-    if features[time].dtype == "str":
-        features[time] = pd.to_datetime(parse_times(features[time], path), utc=True)
+    column = features[time]
+    # Days taken for seconds would put a month of alerts within a minute; `parse_times` refuses.
+    if column.dtype == "str" or (column.dtype == float and may_count_days(column.to_numpy())):
+        features[time] = pd.to_datetime(parse_times(column, path), utc=True)
     clock = pd.Series(seconds(features[time], path)).ffill().bfill()
     return start + np.argsort(clock.to_numpy()[start:], kind="stable")
 

@@ -91,3 +91,12 @@ def test_bad_input(impute, tmp_path, text, options, out, message):
     assert result.status == 2
     assert message in result.err
     assert [path.read_text() for path in tmp_path.iterdir()] == [text]
+
+
+def test_a_rule_under_the_header_is_no_record_and_an_empty_row_is_told_of(cli, tmp_path):
+    (tmp_path / "in.csv").write_text("a,b,c\n-,-,-\n1,2,3\n,,\n3,4,5\n,,\n")
+
+    outcome = cli("impute", tmp_path / "in.csv", "--method", "mean", "--out", tmp_path / "out.csv")
+
+    assert (tmp_path / "out.csv").read_text() == "a,b,c\n1,2,3\n2,3,4\n3,4,5\n"
+    assert "filled 1 empty rows" in outcome.err

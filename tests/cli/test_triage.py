@@ -71,6 +71,7 @@ def test_resuming_takes_late_answers_and_revises_nothing(triage, tmp_path):
         (ALERTS, ["--policy", "best"], "unknown policy"),
         (ALERTS, ["--time", "host"], "is not a time"),
         (ALERTS.assign(when="01/02/2024 10:00"), [], "the day or the month first"),
+        (ALERTS.assign(when=ALERTS["when"] / 86_400 + 25_569), [], "count of days"),
     ],
 )
 def test_bad_input_is_named(triage, table, options, message):

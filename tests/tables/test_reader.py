@@ -140,7 +140,8 @@ def test_numbers_beside_empty_cells(read, tmp_path):
     assert table["t"].tolist() == [1523000000123456789, pd.NA, 1523000000123456791]
     np.testing.assert_array_equal(table[["n", "x"]], [[1, 1e-5], [np.nan, np.nan], [3, np.inf]])
     table.to_parquet(tmp_path / "t.parquet")
-    pd.testing.assert_frame_equal(read_table(tmp_path / "t.parquet"), table)
+    pd.testing.assert_frame_equal(read_table(tmp_path / "t.parquet", keep_empty_rows=True), table)
+    assert read_table(tmp_path / "t.parquet")["n"].tolist() == [1, 3]
 
 
 def test_cells_as_written(read):

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from provgraph.cli import options, table_options
+from provgraph.cli import display, options, table_options
 from provgraph.output import printable
 
 
@@ -53,7 +53,7 @@ def command(
         tags=tags,
         settings={name: value for name, value in settings.items() if value is not None},
     )
-    table_options.show_left_out(left_out)
+    display.warn_of_left_out(left_out)
     learned = (
         f"{len(model.classes_):,} classes"
         if hasattr(model, "classes_")

@@ -1,4 +1,3 @@
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -63,10 +62,9 @@ def command(
     if "log" in run:
         display.warn_of_losses(run["log"])
     if counts["absent"]:
-        print(
-            f"provgraph: this input has no process for {counts['absent']:,} of the verdicts; "
-            "they are kept but not used",
-            file=sys.stderr,
+        display.warn(
+            f"this input has no process for {counts['absent']:,} of the verdicts; "
+            "they are kept but not used"
         )
     print()
     display.show_top(ranking)

@@ -1,11 +1,11 @@
 """`provgraph impute`: fill the empty cells of a table."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from provgraph.cli.display import warn
 from provgraph.cli.options import Device, Seed
 from provgraph.output import printable
 from provgraph.registry import IMPUTERS
@@ -42,4 +42,9 @@ def command(
     print(printable(f"Filled {sum(result.filled.values()):,} cells; wrote {out}"))
     if result.left_empty:
         names = ", ".join(map(repr, result.left_empty))
-        print(printable(f"provgraph: left empty, having no value at all: {names}"), file=sys.stderr)
+        warn(f"left empty, having no value at all: {names}")
+    if result.empty_rows:
+        warn(
+            f"filled {result.empty_rows:,} empty rows as if they were records; "
+            "if they only space the table, delete them and run again"
+        )

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from provgraph.cli import options, table_options
+from provgraph.cli import display, options, table_options
 from provgraph.errors import InputError
 from provgraph.output import printable
 
@@ -67,7 +67,7 @@ def command(
             benign=benign or (),
             settings={"max_queries": max_queries, "random_state": seed},
         )
-    table_options.show_left_out(summary["left_out"])
+    display.warn_of_left_out(summary["left_out"])
     print(*map(printable, _describe(summary)), sep="\n")
     print(f"The results are in {printable(str(out))}")
 
