@@ -178,6 +178,11 @@ def endless_audit_call():
     return bomb(audit([call]), audit([item]))
 
 
+@case("a SYSCALL record is malformed")
+def long_syscall_record():
+    return audit(Kernel().call("close", 5, exe="/" + "x" * 33_000))
+
+
 @case("3 records")
 def audit_words_that_patterns_could_retry():
     kernel = Kernel()
