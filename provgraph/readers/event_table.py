@@ -72,9 +72,10 @@ def table_batch(table: pd.DataFrame, source: str, columns: Mapping[str, str]) ->
         return _codes(pool, cells[name])[order]
 
     def number(name: str) -> np.ndarray:
-        return pd.Series(parse_numbers(cells[name], source)).fillna(NULL).to_numpy(np.int64)[order]
+        return _counts(cells[name], source)[order]
 
     host, process, call, target = map(text, ("host", "process", "type", "object"))
+    call = pool.rewrite(call, str.lower)
     address, stated_kind = text("address"), text("object_kind")
     # Many sensors leave the object to a column of paths or of addresses.
     target = first_of(target, text("path"))
@@ -173,6 +174,16 @@ def _codes(pool: Pool, column: pd.Series) -> np.ndarray:
     return np.append(codes, NULL).astype(np.int32)[positions]
 
 
+def _counts(column: pd.Series, source: str) -> np.ndarray:
+    numbers = parse_numbers(column, source).fillna(NULL)
+    if numbers.dtype.kind == "f" and (wrong := (numbers % 1 != 0) | (numbers.abs() > 2**62)).any():
+        raise InputError(
+            f"{source}: column {column.name!r}, row {wrong.argmax() + 1}: expected a whole number "
+            f"without thousands separators, found {str(column[wrong.argmax()])[:60]!r}"
+        )
+    return numbers.to_numpy(np.int64)
+
+
 def _kinds(
     pool: Pool,
     source: str,
@@ -205,6 +216,8 @@ def _kinds(
 
 
 def _ids(pool: Pool, host: np.ndarray, kind: np.ndarray | int, key: np.ndarray) -> np.ndarray:
+    # A process is named by an id, which matches in any case; a file's path may not.
+    key = np.where(kind == Kind.PROCESS, pool.rewrite(key, str.lower), key)
     own = pool.lookup(key, _is_uuid, False, bool)
     ids = keyed_ids(pool, pool.rewrite(host, str.lower), kind, np.where(own, NULL, key))
     ids[own] = pool.rewrite(key[own], lambda text: uuid.UUID(text).bytes)

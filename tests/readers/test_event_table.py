@@ -121,3 +121,18 @@ def test_pids_saved_as_floats_are_the_same_processes(tmp_path):
     pd.DataFrame(table).to_csv(tmp_path / "events.csv", index=False)
 
     assert pg.read_trace(tmp_path / "events.csv").parents.tolist() == [-1, 0]
+
+
+def test_types_and_processes_match_in_any_case_but_paths_do_not():
+    rows = [("Job-A", "READ", "/tmp/x"), ("job-a", "read", "/tmp/X"), ("b", "Fork", "JOB-A")]
+    table = pd.DataFrame(rows, columns=["process", "type", "object"]).assign(time=[1, 2, 3])
+
+    graph = pg.read_trace(table)
+
+    assert graph.nodes["kind"].astype(str).value_counts().to_dict() == {"process": 2, "file": 2}
+    assert graph.events["call"].tolist() == ["read", "read", "fork"]
+
+
+def test_a_size_with_a_thousands_point_is_not_cut_short(frame):
+    with pytest.raises(pg.InputError, match=r"'size', row 2: expected a whole number.*'55\.571'"):
+        pg.read_trace(frame.assign(size=["7", "55.571", *[None] * 5]))
