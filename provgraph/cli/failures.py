@@ -82,7 +82,9 @@ def _lacks_memory(error: BaseException | None) -> bool:
         return error is not None
     # provgraph's own messages, and the names of files, may quote anything.
     quotes = isinstance(error, ProvgraphError) or getattr(error, "filename", None)
-    return bool(not quotes and _NO_MEMORY.search(str(error))) or _lacks_memory(error.__cause__)
+    if not quotes and _NO_MEMORY.search(str(error)):
+        return True
+    return _lacks_memory(error.__cause__ or error.__context__)
 
 
 def _flush_results() -> None:

@@ -5,6 +5,7 @@ from .flags import Flags as Flags
 from .flags import read_flags as read_flags
 from .reader import column_names as column_names
 from .reader import read_table as read_table
+from .reader import require_rows as require_rows
 from .suffixes import is_table as is_table
 from .times import parse_times as parse_times
 from .values import infer_types as infer_types

@@ -61,6 +61,13 @@ def read_table(
     return frame
 
 
+def require_rows(table: pd.DataFrame, source: PathLike) -> pd.DataFrame:
+    """Return a table unless it is empty."""
+    if table.empty:
+        raise InputError(f"{source}: has no rows")
+    return table
+
+
 def column_names(path: PathLike) -> list[str]:
     """Return the names in a table's header, without reading all its rows."""
     if format_suffix(path) in PARQUET:

@@ -10,7 +10,14 @@ from provgraph import metrics
 from provgraph.errors import InputError
 from provgraph.labels import ATTACK, UNSURE, Labels, normalize_ids, read_labels
 from provgraph.output import PathLike
-from provgraph.tables import ID_NAMES, find_column, parse_numbers, read_table, require_column
+from provgraph.tables import (
+    ID_NAMES,
+    find_column,
+    parse_numbers,
+    read_table,
+    require_column,
+    require_rows,
+)
 
 TOP = (10, 50, 100)
 
@@ -94,9 +101,7 @@ def _why_no_attack(labels: Labels, ids: np.ndarray, found: int) -> str:
 def _ids_and_scores(
     table: pd.DataFrame, source: PathLike, id_name: str | None, score_name: str | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    if table.empty:
-        raise InputError(f"{source}: has no rows")
-    table = table.rename(columns=str)
+    table = require_rows(table, source).rename(columns=str)
     if id_name is not None:
         id_name = require_column(table, id_name, source=source)
     elif (id_name := find_column(table, *ID_NAMES)) is None:

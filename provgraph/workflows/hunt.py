@@ -3,36 +3,21 @@
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from provgraph.adapt.hunt import SKIP, Hunt, check_strategy, check_verdict
 from provgraph.errors import InputError
-from provgraph.explain.evidence import describe, find_row, gather_evidence
-from provgraph.graph.provenance import ProvenanceGraph
 from provgraph.labels import ATTACK, BENIGN, read_labels
-from provgraph.output import check_outputs, printable
+from provgraph.output import check_outputs
 from provgraph.workflows.detect import ranking_table, read_baseline
-from provgraph.workflows.inputs import Data, describe_files, read_inputs
+from provgraph.workflows.inputs import describe_files, read_inputs
+from provgraph.workflows.questions import Dossiers, Question
 from provgraph.workflows.results import STATE_FILES, prepare_folder, run_record, write_results
 from provgraph.workflows.scoring import check_options, score
 from provgraph.workflows.verdicts import VerdictLog, read_verdicts
-
-# Evidence takes a scan of the events, so that of the likely next questions is gathered with it.
-_PREPARED = 12
-_OTHER_COMMANDS = 3
-
-
-class Question(NamedTuple):
-    """A process, how many others are identical to it, and evidence that is safe for a terminal."""
-
-    number: int
-    id: str
-    identical: int
-    evidence: list[str]
-
 
 # Returns "attack", "benign" or "skip", or None to stop for now.
 Analyst = Callable[[Question], str | None]
@@ -92,7 +77,7 @@ def hunt(
     absent = known.keys() - set(state.ids[state.ids.isin(known)])
     state.tell({key: verdict for key, verdict in known.items() if key not in absent})
 
-    dossiers, asked = _Dossiers(data, scoring.reasons, state), log.count_questions()
+    dossiers, asked = Dossiers(data, scoring.reasons, state), log.count_questions()
     while (questions is None or asked < questions) and (key := state.ask()) is not None:
         if not callable(answers):
             verdict = state.answer_from(labels, key)
@@ -125,38 +110,6 @@ def hunt(
     run |= {"details": scoring.details, "seconds": round(time.perf_counter() - started, 2)}
     write_results(out, data, ranking, scoring.reasons, run)
     return ranking, run
-
-
-class _Dossiers:
-    """The evidence shown with questions."""
-
-    def __init__(self, data: Data, reasons: pd.DataFrame | None, state: Hunt) -> None:
-        self.data, self.reasons, self.state = data, reasons, state
-        self._lines: dict[str, list[str]] = {}
-
-    def question(self, number: int, key: str) -> Question:
-        if key not in self._lines:
-            keys = list({key, *self.state.shortlist(_PREPARED)} - self._lines.keys())
-            rows = [find_row(self.data, each) for each in keys]
-            found = gather_evidence(self.data, rows, self.reasons)
-            self._lines |= dict(zip(keys, map(describe, found), strict=True))
-        members = self.state.members(key)
-        lines = self._lines[key] + self._other_commands(key, members)
-        return Question(number, key, len(members) - 1, lines)
-
-    def _other_commands(self, key: str, members: np.ndarray) -> list[str]:
-        """Return the rarest command lines in the group: views do not tell them apart."""
-        if not isinstance(self.data, ProvenanceGraph):
-            return []
-        commands = self.data.nodes["command_line"]
-        others = commands.iloc[self.data.rows_of_kind("process")[members]]
-        counts = others[others != commands.iloc[find_row(self.data, key)]].value_counts(
-            ascending=True
-        )
-        lines = [f"  {printable(command)}" for command in counts.index[:_OTHER_COMMANDS]]
-        if len(counts) > len(lines):
-            lines.append(f"  and {len(counts) - len(lines):,} more")
-        return ["other commands in its group", *lines] if lines else []
 
 
 def _new_verdicts(earlier: dict[str, str], given: dict[Path, dict[str, str]]) -> dict[str, str]:

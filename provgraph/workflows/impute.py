@@ -5,10 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from provgraph.errors import InputError
 from provgraph.output import PathLike, check_outputs, together
 from provgraph.registry import IMPUTERS, create
-from provgraph.tables import infer_types, read_table, require_column, write_table
+from provgraph.tables import infer_types, read_table, require_column, require_rows, write_table
 from provgraph.tables.suffixes import PARQUET, format_suffix
 from provgraph.tables.writer import require_written_format
 from provgraph.workflows.labelled import naming
@@ -48,9 +47,7 @@ def impute_file(
     for path in filter(None, (out, mask)):
         require_written_format(path)
     imputer = create(IMPUTERS, method, random_state=random_state, device=device)
-    cells = read_table(table, text=True, keep_empty_rows=True)
-    if cells.empty:
-        raise InputError(f"{table}: has no rows")
+    cells = require_rows(read_table(table, text=True, keep_empty_rows=True), table)
     values = _values(cells, table, categorical or [])
     with naming(table):
         estimates = imputer.fit_transform(values)

@@ -11,7 +11,7 @@ import pandas as pd
 from provgraph.errors import InputError
 from provgraph.features.targets import is_identifier, restates_label
 from provgraph.output import PathLike
-from provgraph.tables import infer_types, read_table, require_column
+from provgraph.tables import infer_types, read_table, require_column, require_rows
 from provgraph.tables.values import FORMULA_GUARD
 
 
@@ -25,9 +25,7 @@ class Labelled(NamedTuple):
 
 def read_labelled(path: Path, label: str | None, drop: Collection[str]) -> Labelled:
     """Read a table without the columns `drop`; each entry is a name, or names between commas."""
-    cells = read_table(path, text=True)
-    if cells.empty:
-        raise InputError(f"{path}: has no rows")
+    cells = require_rows(read_table(path, text=True), path)
     label = None if label is None else require_column(cells, label, source=path)
     unwanted = {label, *named_columns(cells, drop, path)}
     if unwanted.issuperset(cells):

@@ -14,7 +14,7 @@ from provgraph.errors import InputError
 from provgraph.features.targets import attack_flags, require_both_classes
 from provgraph.output import check_outputs, together
 from provgraph.persist import load_model, save_model
-from provgraph.tables import read_table, write_table
+from provgraph.tables import read_table, require_rows, write_table
 from provgraph.tables.writer import require_written_format
 from provgraph.workflows.labelled import (
     leaking_columns,
@@ -183,9 +183,7 @@ def _read_like_training(table: Path, model: Any) -> pd.DataFrame:
     else:
         cells = read_table(table, header=not layout["headerless"], text=True)
         features = typed_as_before(cells, layout["columns"], layout["text"], table)
-    if features.empty:
-        raise InputError(f"{table}: has no rows")
-    return features
+    return require_rows(features, table)
 
 
 def _predictions(model: Classifier, features: pd.DataFrame) -> pd.DataFrame:

@@ -9,7 +9,7 @@ import pandas as pd
 from provgraph.errors import InputError
 from provgraph.explain import INCIDENT_FILES, export_incidents
 from provgraph.features.views import Views
-from provgraph.output import check_outputs, is_scratch, together, write_json
+from provgraph.output import check_outputs, together, write_json
 from provgraph.report import write_report
 from provgraph.tables import write_table
 from provgraph.workflows.inputs import Data, input_files
@@ -44,11 +44,7 @@ def run_record(
     # `out` may lie within a folder of logs. The report keeps verdicts under the inputs' digests,
     # which must therefore not change from run to run.
     own = _own_files(out)
-    files = [
-        file
-        for file in input_files(inputs)
-        if file in inputs or not (file.resolve() in own or is_scratch(file))
-    ]
+    files = [file for file in input_files(inputs) if file in inputs or file.resolve() not in own]
     record = describe_run(settings, files)
     if isinstance(data, Views):
         return record | {"views": {name: list(view.shape) for name, view in data.items()}}

@@ -7,7 +7,7 @@ from provgraph.cli import display, options
 from provgraph.output import printable
 
 if TYPE_CHECKING:
-    from provgraph.workflows.hunt import Question
+    from provgraph.workflows.questions import Question
 
 _REPLIES = {"attack": "attack", "benign": "benign", "skip": "skip", "quit": None}
 
