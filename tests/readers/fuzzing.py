@@ -65,7 +65,7 @@ def avro_logs(scratch):
         codec = rng.choice(["null", "deflate", "snappy"])
         damaged = (
             block(count, damaged_bytes(content, rng) if rng.random() < 0.5 else content, codec)
-            for count, content in blocks
+            for count, content in blocks * rng.choice([1, 100])
         )
         return header(SCHEMA, codec) + b"".join(damaged)
 
