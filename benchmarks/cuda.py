@@ -5,6 +5,7 @@ which no card shortens.
 """
 
 import argparse
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -108,7 +109,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     given = parser.parse_args(arguments)
     if not given.shares and not torch.cuda.is_available():
         sys.exit(f"torch {torch.__version__} finds no CUDA device; only --shares runs without one")
-    print(f"torch {torch.__version__}, CPU threads: {torch.get_num_threads()}")
+    print(f"torch {torch.__version__}, CPU cores: {os.cpu_count()}")
     if given.shares:
         shares(given.scale)
     else:

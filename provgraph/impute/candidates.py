@@ -4,8 +4,7 @@ A cell's candidates never depend on that cell, beyond its share in the frequency
 observed cell looks as it would if it were missing and serves as a training example.
 """
 
-from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
+from functools import partial
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from provgraph.impute.donors import (
     find_donors,
     new_donors,
 )
+from provgraph.parallel import in_order
 
 # A candidate's evidence: per group its nearness before and after and its votes; how its best
 # donor agrees with the row and with the surroundings; and some summaries.
@@ -30,21 +30,18 @@ _SOFT, _SHARP, _LOG_SHARP, _SCORE, _LEAD, _DISTANCE, _SIDE, _FREQUENCY, _RARITY,
     _AGREEMENT + 2 * N_KEYS, _AGREEMENT + 2 * N_KEYS + 10
 )
 _NO_SAY = np.float32(-1e9)
-_LEAST_ROWS_PER_THREAD = 128
+_ROWS_PER_TASK = 256
 
 
 def find_candidates(
-    index: DonorIndex, rows: np.ndarray, columns: np.ndarray, *, threads: int
+    index: DonorIndex, rows: np.ndarray, columns: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return candidates of shape (columns, rows, N_CANDIDATES), -1 for none, and their evidence."""
     candidates = np.full((len(columns), len(rows), N_CANDIDATES), -1, np.int32)
     evidence = np.zeros((len(columns), len(rows), N_CANDIDATES, N_EVIDENCE), np.float32)
-    n_parts = max(1, min(threads, len(rows) // _LEAST_ROWS_PER_THREAD))
-    parts = pairwise(len(rows) * part // n_parts for part in range(n_parts + 1))
-    with ThreadPoolExecutor(n_parts) as pool:
-        list(
-            pool.map(lambda part: _search(index, rows, columns, part, candidates, evidence), parts)
-        )
+    starts = range(0, len(rows), _ROWS_PER_TASK)
+    parts = ((start, min(start + _ROWS_PER_TASK, len(rows))) for start in starts)
+    list(in_order(partial(_search, index, rows, columns, p, candidates, evidence) for p in parts))
     return candidates, evidence
 
 

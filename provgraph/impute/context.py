@@ -119,9 +119,7 @@ class Context:
 
     def describe(self, rows: np.ndarray, columns: np.ndarray) -> tuple[Cells, np.ndarray]:
         """Return the network's inputs for these columns of these rows, and their candidates."""
-        candidates, evidence = find_candidates(
-            self.index, rows, columns, threads=torch.get_num_threads()
-        )
+        candidates, evidence = find_candidates(self.index, rows, columns)
         offered = candidates + self.starts[columns, None, None]
         window = self.codes[rows[:, None] + np.arange(2 * WINDOW + 1)] + self.starts
         cells = Cells(

@@ -55,6 +55,10 @@ def seeded(random_state: int | None, device: str) -> Iterator[Run]:
             # By default cuDNN may sum in any order, and rounds its inputs to 10 bits.
             cudnn = torch.backends.cudnn
             stack.enter_context(cudnn.flags(cudnn.enabled, deterministic=True, allow_tf32=False))
+        else:
+            # Threads split sums by their number, and training makes much of the last bit.
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(1)
         yield run
 
 

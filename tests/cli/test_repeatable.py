@@ -74,9 +74,7 @@ def folder(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_zone_hash_seed_file_order_and_threads_change_no_result(folder, name, request):
-    if name == "causal":
-        request.applymarker(pytest.mark.xfail(reason="torch's sums depend on its thread count"))
+def test_zone_hash_seed_file_order_and_threads_change_no_result(folder, name):
     first, second = (
         {
             path.name: path.read_text().splitlines()

@@ -17,7 +17,7 @@ from provgraph.impute.autoencoder import (
     fixed_exponential,
     structure_loss,
 )
-from provgraph.impute.candidates import N_EVIDENCE, find_candidates
+from provgraph.impute.candidates import N_EVIDENCE
 from provgraph.impute.context import Context, learn_vocabulary
 
 QUICK = {"epochs": 2, "batch_size": 64}
@@ -87,13 +87,11 @@ def test_a_training_cell_looks_as_it_would_if_missing(parts):
         torch.testing.assert_close(network(seen), network(unseen), atol=1e-4, rtol=1e-4)
 
 
-def test_neither_threads_nor_the_rows_described_with_it_change_a_batch(parts):
+def test_the_rows_described_with_it_do_not_change_a_batch(parts):
     context = Context(*parts[:2], torch.device("cpu"))
     rows, columns = np.arange(399), np.arange(5)
-    alone, shared = (find_candidates(context.index, rows, columns, threads=n) for n in (1, 3))
-    torch.testing.assert_close(shared, alone, rtol=0, atol=0)
-    batch = context.describe(rows, columns)[0].take(slice(40, 90))
-    torch.testing.assert_close(batch, context.describe(rows[40:90], columns)[0])
+    batch = context.describe(rows, columns)[0].take(slice(230, 290))
+    torch.testing.assert_close(batch, context.describe(rows[230:290], columns)[0])
 
 
 def test_the_reconstruction_depends_on_every_part_and_on_the_matrix(parts):
