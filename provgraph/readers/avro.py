@@ -26,6 +26,8 @@ MAGIC = b"Obj\x01"
 
 # Compressed blocks grow when decoded, so fewer of them make one task.
 _RUN_RECORDS, _COMPRESSED_RUN_RECORDS = 1 << 17, 1 << 15
+# Deflate can grow a thousandfold, and a task holds all of its blocks decompressed.
+_COMPRESSED_RUN_BYTES = 1 << 18
 _HEADER_SCHEMA = {
     "type": "record",
     "name": "Header",
@@ -124,6 +126,10 @@ def _block_tasks(
 
     while True:
         n_frames, reason = decoder.find_frames(buffer, position, length, sync, frames, enough)
+        if container.codec != "null":
+            n_fitting = np.searchsorted(frames[:n_frames, END], position + _COMPRESSED_RUN_BYTES)
+            if n_fitting + 1 < n_frames:
+                n_frames, reason = int(n_fitting) + 1, decoder.ENOUGH
         if n_frames:
             yield task(frames[:n_frames])
             n_records += int(frames[:n_frames, COUNT].sum())
@@ -154,7 +160,7 @@ def _block_tasks(
         n_lost = int(stopped[COUNT]) if 0 < stopped[COUNT] <= n_bytes else 1
         problem = (
             f"{container.name}: damaged at byte offset {damage_offset}: "
-            f"the next {n_bytes} bytes are not a whole Avro block"
+            f"the next {n_bytes} bytes are not a whole Avro block within the size limits"
         )
         yield partial(lost, container.name, n_lost, "damaged block", problem)
         n_records += n_lost
@@ -199,7 +205,8 @@ def _decode(
     if damaged.any():
         raw.skip(np.repeat(damaged, counts), "damaged block")
         raw.problems += [
-            f"{container.name}: the block at byte offset {offset + header} is damaged"
+            f"{container.name}: the block at byte offset {offset + header} is damaged, "
+            "or past the size limits"
             for header in frames[damaged, HEADER]
         ]
     return raw
@@ -213,7 +220,7 @@ def _decompress(codec: str, buffer: np.ndarray, frames: np.ndarray) -> np.ndarra
         block = buffer[frame[START] : frame[END]].data
         frame[START] = len(contents)
         with suppress(*_CODEC_ERRORS):
-            contents += decompress(block, 4 * decoder.MAX_BLOCK_BYTES - len(contents))
+            contents += decompress(block, decoder.MAX_BLOCK_BYTES)
         frame[END] = len(contents)
     contents += bytes(PADDING)
     return np.frombuffer(contents, np.uint8)

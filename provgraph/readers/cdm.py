@@ -84,19 +84,20 @@ def read_avro(sources: list[Source]) -> Iterator[Task]:
 
 def read_json(sources: list[Source]) -> Iterator[Task]:
     for source in sources:
-        if stated := re.search(rb'"CDMVersion"\s*:\s*"?(\d+)', source.head):
+        if stated := re.search(rb'"CDMVersion"\s*:\s*"?(\d{1,9})', source.head):
             _check_version(source.name, int(stated[1]))
         yield from json_tasks(source, cdm_fields(), cdm_rules.interpret)
 
 
 def _check_schema(name: str, schema: Any) -> None:
-    fields = schema.get("fields", []) if isinstance(schema, dict) else []
+    is_record = isinstance(schema, dict) and schema["type"] == "record"
+    fields = schema.get("fields", []) if is_record else []
     by_name = {field["name"]: field for field in fields}
     if "datum" not in by_name:
         raise InputError(f"{name}: an Avro file, but not a CDM log: its records have no datum")
     if "CDMVersion" not in by_name:
         raise InputError(f"{name}: this log is older than CDM13; provgraph reads CDM 15 to 20")
-    if str(stated := by_name["CDMVersion"].get("default")).isdecimal():
+    if re.fullmatch(r"\d{1,9}", stated := str(by_name["CDMVersion"].get("default"))):
         _check_version(name, int(stated))
     elif "timestampMicros" in str(by_name["datum"]):
         raise InputError(f"{name}: this log is CDM13 or older; provgraph reads CDM 15 to 20")

@@ -217,13 +217,21 @@ def _zip_members(archive: Source, archives: ExitStack) -> list[Source]:
         ) from error
 
 
+class _Header(tarfile.TarInfo):
+    def _proc_member(self, archive: tarfile.TarFile) -> tarfile.TarInfo:
+        """tarfile's hook for subclasses. It would read a long name whole, whatever its size."""
+        if self.type in b"LKxXg" and self.size > CHUNK_BYTES:
+            raise tarfile.ReadError(f"a header is longer than {CHUNK_BYTES >> 20} MB")
+        return super()._proc_member(archive)  # type: ignore[misc]
+
+
 def _tar_members(archive: Source, archives: ExitStack) -> list[Source]:
     """List the members, which takes one pass: a tar has no index, and parts come in any order."""
     stream = archives.enter_context(archive.open())
     members = []
     offset = 0
     try:
-        file = tarfile.open(fileobj=stream, mode="r:")  # noqa: SIM115
+        file = tarfile.open(fileobj=stream, mode="r:", tarinfo=_Header)  # noqa: SIM115
         for member in file:
             offset = member.offset
             if member.isfile():

@@ -13,12 +13,13 @@ import pytest
 from tests.readers.auditd_logs import Kernel, path
 from tests.readers.avro_files import block, encoded, header
 from tests.readers.capped import CAP_BYTES
-from tests.readers.cdm_logs import reads, write_avro
+from tests.readers.cdm_logs import NAMESPACE, SCHEMA, reads, write_avro
 from tests.readers.sysmon_logs import PAYLOAD, TIME, flat, xml
 
 MB = 1 << 20
 EXIT = 5, {"UtcTime": TIME, **PAYLOAD}
 JSON, XML = flat(*EXIT).encode(), xml(*EXIT).encode()
+HOST = {"uuid": bytes(16), "hostName": "x" * MB}
 CASES = {}
 
 
@@ -164,6 +165,29 @@ def deflate_bomb():
     piece = deflater.compress(bytes(MB)) + deflater.flush(zlib.Z_FULL_FLUSH)
     content = piece * (2 * CAP_BYTES // MB) + deflater.flush()
     return cdm_header("long", "deflate") + block(1, content)
+
+
+@case("300 records")
+def sound_blocks_that_are_large_together():
+    content = encoded(SCHEMA, {"datum": (f"{NAMESPACE}.Host", HOST), "source": ""})
+    return header(SCHEMA, "deflate") + block(1, content, "deflate") * 300
+
+
+@case("a header is longer than 16 MB")
+def endless_name_in_a_tar():
+    name = tarfile.TarInfo("././@LongLink")
+    name.type, name.size = tarfile.GNUTYPE_LONGNAME, 2 * CAP_BYTES
+    return bomb(name.tobuf(tarfile.GNU_FORMAT), b"a")
+
+
+@case("provgraph reads CDM 15 to 20")
+def endless_version():
+    return b'{"datum": {}, "CDMVersion": "' + b"9" * 5000 + b'"}'
+
+
+@case("not a CDM log")
+def avro_fields_outside_a_record():
+    return header({"type": "long", "fields": 3})
 
 
 @case("the block at byte offset")
