@@ -119,7 +119,8 @@ FEATURES: dict[str, tuple[str | None, str]] = {
     "score dense-attention": _score("dense-attention", "predict_proba(X)"),
     "triage": (
         "triage flows.csv --label label --out {fresh}",
-        f"from provgraph.adapt import PACT\n{_FLOWS}y, n = (y != 'normal').to_numpy(), len(X) * 2 // 5\n"
+        f"from provgraph.adapt import PACT\n{_FLOWS}"
+        "y, n = (y != 'normal').to_numpy(), len(X) * 2 // 5\n"
         "PACT().fit(X[:n], y[:n]).screen(X[n:], analyst=lambda rows: y[rows])",
     ),
 }

@@ -16,6 +16,7 @@ from provgraph.features.encoding import NOT_APPLICABLE
 from provgraph.features.groups import Groups, group_rows, pairs
 from provgraph.graph.pool import Pool
 from provgraph.graph.provenance import ProvenanceGraph
+from provgraph.memory import release_freed
 
 # Each feature is the rarity of one combination of an event's aspects.
 FEATURES = {
@@ -66,23 +67,28 @@ def event_behaviours(
     The table may come in consecutive pieces, of which only one is then in memory.
     """
     describer, start = _Describer(graph), 0
-    subjects, objects = np.empty((2, graph.n_events), np.int32)
-    by_aspects, by_visit = Groups(graph.n_events), Groups(graph.n_events)
+    subjects, objects, of_event, visits = (np.empty(graph.n_events, np.int32) for _ in range(4))
+    by_aspects, by_visit = Groups(len(_ASPECTS)), Groups(2)
     for piece in [table] if isinstance(table, pd.DataFrame) else table:
         rows = slice(start, start := start + len(piece))
         subjects[rows], objects[rows] = (_node_rows(graph, piece[c]) for c in ("subject", "object"))
         users = graph.event_frame(["user"], range(rows.start, rows.stop))["user"]
-        by_aspects.add(rows, *describer.aspects(piece, users, subjects[rows], objects[rows]))
-        by_visit.add(rows, subjects[rows], piece["time"].to_numpy() // _MINUTE)
-    (of_event, examples), (visits, visitors) = by_aspects.finish(), by_visit.finish()
-    n_behaviours, n_visits = examples.shape[1], visitors.shape[1]
+        aspects = describer.aspects(piece, users, subjects[rows], objects[rows])
+        of_event[rows] = by_aspects.add(*aspects)
+        visits[rows] = by_visit.add(subjects[rows], piece["time"].to_numpy() // _MINUTE)
+        release_freed()
+    examples, n_visits = by_aspects.distinct, by_visit.distinct.shape[1]
+    n_behaviours = examples.shape[1]
+    del by_aspects, describer
+    release_freed()
     seen = pairs(visits, of_event, (n_visits, n_behaviours))
-    del visits, by_visit
+    del visits
 
     features = np.empty((len(FEATURES), n_behaviours))
     for rarity, columns in zip(features, FEATURES.values(), strict=True):
         kinds = group_rows(*(examples[_ASPECTS.index(column)] for column in columns))
-        of_kind = pairs(np.arange(n_behaviours), kinds, (n_behaviours, kinds.max(initial=0) + 1))
+        kinds, shape = kinds.astype(np.int32), (n_behaviours, kinds.max(initial=0) + 1)
+        of_kind = pairs(np.arange(n_behaviours, dtype=np.int32), kinds, shape)
         rarity[:] = np.log(n_visits / np.bincount((seen @ of_kind).indices)[kinds])
     frame = pd.DataFrame(features.T, columns=list(FEATURES), copy=False)
     return Behaviours(frame, np.bincount(seen.indices), of_event, subjects, objects)

@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from provgraph.graph.pool import Pool
+
 
 def group_rows(*columns: np.ndarray) -> np.ndarray:
     """Number the distinct rows of some columns, in order of first appearance.
@@ -35,24 +37,18 @@ def pairs(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> spar
 
 
 class Groups:
-    """`group_rows` for `n_rows` rows that come in pieces, keeping only the distinct ones."""
+    """`group_rows` for rows that come in pieces. Each distinct row is kept once."""
 
-    def __init__(self, n_rows: int) -> None:
-        self._of_row = np.empty(n_rows, np.int32)
-        self._pieces: list[tuple[slice, np.ndarray]] = []
+    def __init__(self, n_columns: int) -> None:
+        self._pool, self._n_columns = Pool(), n_columns
 
-    def add(self, rows: slice, *columns: np.ndarray) -> None:
-        """Take the next rows, as columns of numbers that fit in 32 bits."""
-        self._of_row[rows] = groups = group_rows(*columns)
-        first = first_rows(groups)
-        self._pieces.append((rows, np.array([column[first] for column in columns], np.int32)))
+    def add(self, *columns: np.ndarray) -> np.ndarray:
+        """Return the groups of the next rows, given as columns of numbers that fit in 32 bits."""
+        rows = np.stack(columns, axis=1, dtype=np.int32)
+        return self._pool.add_packed(rows.tobytes(), np.arange(len(rows) + 1) * rows.strides[0])
 
-    def finish(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the group of each row, and the columns of the distinct rows."""
-        distinct = np.hstack([piece for _, piece in self._pieces])
-        groups, start = group_rows(*distinct), 0
-        while self._pieces:
-            rows, piece = self._pieces.pop(0)
-            self._of_row[rows] = groups[start:][self._of_row[rows]]
-            start += piece.shape[1]
-        return self._of_row, distinct[:, first_rows(groups)]
+    @property
+    def distinct(self) -> np.ndarray:
+        """The columns of the distinct rows."""
+        data = self._pool.arrays.data[: self._pool.n_bytes]
+        return data.view(np.int32).reshape(-1, self._n_columns).T

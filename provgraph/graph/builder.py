@@ -12,6 +12,7 @@ from provgraph.graph.ledger import Ledger
 from provgraph.graph.pool import NULL
 from provgraph.graph.schema import EVENT_SCHEMA, NODE_REFERENCES, TEXT, renumber, type_code
 from provgraph.graph.state import Known
+from provgraph.memory import release_freed
 
 _PART_ROWS = 1 << 18
 
@@ -57,6 +58,7 @@ class GraphBuilder:
         emitted hold outdated rows; the result must then be applied to each table of them.
         """
         self._flush()
+        release_freed()
         new_rows = self._known.drop_merged()
         _, ledger.folded, ledger.redeclared = self._known.counts.tolist()
         origins = self._known.used_nodes["origin"]

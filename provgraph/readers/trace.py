@@ -14,6 +14,7 @@ from provgraph.graph.builder import GraphBuilder, Mend
 from provgraph.graph.ledger import Ledger
 from provgraph.graph.nodes import node_table
 from provgraph.graph.state import Known
+from provgraph.memory import release_freed
 from provgraph.output import PathLike
 from provgraph.readers.ingestion import write_store
 from provgraph.readers.plan import planning
@@ -51,6 +52,7 @@ def read_trace(
         return ProvenanceGraph.open(folder)
     events = Spill()
     nodes, ledger, mend = _read(logs, events.add, columns or {}, skip_invalid)
+    release_freed()
     return ProvenanceGraph(nodes, events.dataset(mend), ledger)
 
 

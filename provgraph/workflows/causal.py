@@ -1,5 +1,6 @@
 """The causal-imputation paper's pipeline: impute events, flag them, classify them, roll them up."""
 
+from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ CONTAMINATION = 0.05
 MAX_ROWS = 20_000
 
 _ROWS_PER_TREE = 4096
+_HASHED_ROWS = 1 << 22
 # Once the user has named attacks, the forest's oddest behaviour is given these odds of being one.
 _BEST_UNLABELLED_ODDS = 0.25
 # Labelled attacks are few, so they get this much extra weight per behaviour in the log.
@@ -149,7 +151,7 @@ def training_targets(
     """
     if verdicts is None or not np.any(verdicts != ""):
         return Targets(odds / (1 + odds), np.ones(len(odds)))
-    events = first_rows(group_rows(behaviours.subjects, behaviours.objects, behaviours.of_event))
+    events = np.concatenate(list(_distinct_events(behaviours)))
     # Starting or signalling an attacker's process is no attack. The extra entry serves row -1.
     own = np.append(pd.Index(_VERDICTS).get_indexer(verdicts), 0).astype(np.int8)
     of_objects = own.copy()
@@ -231,6 +233,16 @@ def roll_up(graph: ProvenanceGraph, behaviours: Behaviours, scores: np.ndarray) 
         highest = np.maximum.reduceat(scores[seen.indices], seen.indptr[rows + 1])
         rolled[rows] = highest - np.log(counts[rows]) / 2
     return np.nan_to_num(rolled, nan=np.nanmin(rolled, initial=0) - 1)
+
+
+def _distinct_events(behaviours: Behaviours) -> Iterator[np.ndarray]:
+    """Yield one event for each subject, object and behaviour, a share of the latter at a time."""
+    columns = behaviours.subjects, behaviours.objects, behaviours.of_event
+    n_shares = 1 + len(behaviours.of_event) // _HASHED_ROWS
+    share_of = (np.arange(len(behaviours.occasions)) % n_shares).astype(np.int16)[columns[2]]
+    for share in range(n_shares):
+        rows = np.flatnonzero(share_of == share)
+        yield rows[first_rows(group_rows(*(column[rows] for column in columns)))]
 
 
 def _distinct_features(behaviours: Behaviours) -> tuple[np.ndarray, np.ndarray]:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from provgraph.errors import InputError
 from provgraph.features.view_files import read_views, view_paths
 from provgraph.features.views import Views
 from provgraph.graph.provenance import ProvenanceGraph
+from provgraph.parallel import in_order
 from provgraph.readers.event_table import is_event_table
 from provgraph.readers.formats import recognise
 from provgraph.readers.sources import files_within, open_sources
@@ -37,12 +39,13 @@ def input_files(paths: Sequence[Path]) -> list[Path]:
 
 def describe_files(files: Sequence[Path]) -> list[dict[str, Any]]:
     """Return the path, size and SHA-256 digest of each file."""
-    described = []
-    for path in files:
-        with path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
-        described.append({"path": str(path), "bytes": path.stat().st_size, "sha256": digest})
-    return described
+    return list(in_order(partial(_describe, path) for path in files))
+
+
+def _describe(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    return {"path": str(path), "bytes": path.stat().st_size, "sha256": digest}
 
 
 def holds_views(path: Path) -> bool:

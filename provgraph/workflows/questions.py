@@ -46,11 +46,10 @@ class Dossiers:
         """Return the rarest command lines in the group: views do not tell them apart."""
         if not isinstance(self.data, ProvenanceGraph):
             return []
-        commands = self.data.nodes["command_line"]
-        others = commands.iloc[self.data.rows_of_kind("process")[members]]
-        counts = others[others != commands.iloc[find_row(self.data, key)]].value_counts(
-            ascending=True
-        )
+        commands = self.data.node_table["command_line"]
+        others = commands.take(self.data.rows_of_kind("process")[members]).to_pandas()
+        own = commands[find_row(self.data, key)].as_py()
+        counts = others[others != own].value_counts(ascending=True)
         lines = [f"  {printable(command)}" for command in counts.index[:_OTHER_COMMANDS]]
         if len(counts) > len(lines):
             lines.append(f"  and {len(counts) - len(lines):,} more")
