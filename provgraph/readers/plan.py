@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _EVENT_TABLE = "event table"
+_TABLE_HINT = ". A table's name must end in .csv, .tsv, .parquet or .xlsx"
 
 
 @dataclass
@@ -102,7 +103,7 @@ def _sort_out(
             known, source.damage = _UNREADABLE, source.damage or _not_a_log(source)
         elif known is None and source.named and not is_part:
             if not is_table(source.name):
-                raise InputError(_not_a_log(source))
+                raise InputError(_not_a_log(source) + (_TABLE_HINT if source.head else ""))
             known = table
         if known is None:
             ignored.append(source.name)

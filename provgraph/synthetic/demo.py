@@ -9,7 +9,7 @@ from uuid import UUID
 import fastavro
 
 from provgraph.errors import InputError
-from provgraph.output import PathLike, replacing
+from provgraph.output import PathLike, replacing, together
 from provgraph.synthetic.attacks import ATTACKS
 from provgraph.synthetic.benign import ACTIVITIES, CONFUSERS
 from provgraph.synthetic.host import Host
@@ -49,10 +49,11 @@ def write_demo(
     host = Host(seed)
     records = simulate(host, events, _find_attack(attack))
     demo = Demo(Path(folder, "demo.cdm18.bin"), Path(folder, "demo.labels.csv"))
-    with replacing(demo.log) as log, replacing(demo.labels) as labels:
-        with log.open("wb") as file:
+    with together():
+        with replacing(demo.log) as log, log.open("wb") as file:
             fastavro.writer(file, SCHEMA, records, sync_marker=_SYNC_MARKER)
-        write_labels(host, labels)
+        with replacing(demo.labels) as labels:
+            write_labels(host, labels)
     return demo
 
 

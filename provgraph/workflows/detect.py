@@ -16,7 +16,7 @@ from provgraph.detect.baseline import Baseline
 from provgraph.errors import InputError
 from provgraph.features.views import VIEW_TITLES, View, Views
 from provgraph.labels import Labels, read_labels
-from provgraph.output import PathLike
+from provgraph.output import PathLike, together
 from provgraph.workflows.inputs import Data, read_inputs
 from provgraph.workflows.results import check_model_path, prepare_folder, run_record, write_results
 from provgraph.workflows.scoring import check_options, parse_kinds, ranked_rows, score
@@ -139,9 +139,10 @@ def detect(
     settings |= {"labels": list(map(str, labels)), "baseline": list(map(str, baseline))}
     run = run_record(data, given, out, {**settings, "skip_invalid": skip_invalid})
     run |= {"details": scoring.details, "seconds": round(time.perf_counter() - started, 2)}
-    write_results(out, data, ranking, scoring.reasons, run)
-    if save_model is not None:
-        persist.save_model(normal or Baseline(data), save_model)
+    with together():
+        if save_model is not None:
+            persist.save_model(normal or Baseline(data), save_model)
+        write_results(out, data, ranking, scoring.reasons, run)
     return ranking, run
 
 

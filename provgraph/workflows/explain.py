@@ -13,6 +13,7 @@ from provgraph.graph.provenance import ProvenanceGraph
 from provgraph.workflows.detect import ranking_table, read_baseline
 from provgraph.workflows.inputs import read_inputs
 from provgraph.workflows.scoring import check_options, ranked_rows, score
+from provgraph.workflows.summary import summarise
 
 
 def explain(
@@ -30,11 +31,12 @@ def explain(
     """Return, ready for JSON, a node's evidence with `rank`, `incident`, `backward` and `forward`.
 
     A node that is no process has no rank or incident, and views have neither incident nor traces.
+    `log` is the summary of the reading, with any damage that was skipped.
     """
     check_options(method, labels=False, baseline=bool(baseline), kinds=())
     data = read_inputs(inputs, skip_invalid=skip_invalid)
     row = find_row(data, node)
-    found = dict.fromkeys(("rank", "ranked", "score", "incident", "backward", "forward"))
+    found = dict.fromkeys(("rank", "ranked", "score", "incident", "backward", "forward", "log"))
     graph = data if isinstance(data, ProvenanceGraph) else None
     if graph is None or row in ranked_rows(graph):
         normal = read_baseline(baseline, skip_invalid=skip_invalid) if baseline else None
@@ -51,6 +53,7 @@ def explain(
     else:
         (evidence,) = gather_evidence(graph, [row])
     if graph is not None:
+        found["log"] = summarise(graph.node_table, graph.ledger)
         for name, trace in {"backward": trace_back, "forward": trace_forward}.items():
             # A smaller share for each node leaves room for the hops beyond it.
             fan_out = max(1, max_nodes // 5)

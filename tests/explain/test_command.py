@@ -62,3 +62,12 @@ def test_an_unknown_id_is_one_message(cli, log):
 
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert "no node has the id 'nothing'" in err
+
+
+def test_skipped_damage_is_told(cli, log, tmp_path):
+    cut = tmp_path / "cut.bin"
+    cut.write_bytes(log.read_bytes()[:-500])
+    node = pd.read_csv(log.with_name("demo.labels.csv"))["uuid"][0]
+    outcome = cli("explain", cut, "--node", node, "--skip-invalid")
+    assert outcome.status == 0
+    assert "cut.bin: cut off" in outcome.err

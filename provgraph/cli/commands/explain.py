@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from provgraph.cli import options
+from provgraph.cli import display, options
 from provgraph.output import printable
 
 _MAX_ENTRIES = 60
@@ -39,6 +39,8 @@ def command(
         device=device,
         skip_invalid=skip_invalid,
     )
+    if found["log"]:
+        display.warn_of_losses(found["log"])
     if as_json:
         print(json.dumps(found, indent=2))
         return
