@@ -65,6 +65,8 @@ class Checkpoints:
             return None
         for entry, values in zip(self._entries(position), saved["entries"], strict=True):
             vars(entry).update(values)
+        for unit, left in zip(self._units, saved["left"], strict=False):
+            unit.left = left
         n_records = sum(entry["records"] for entry in saved["entries"])
         logging.getLogger(__name__).info("resuming after %s records", f"{n_records:,}")
         return Resumed(position, known, saved["part_rows"])
@@ -83,6 +85,7 @@ class Checkpoints:
             "position": position,
             "entries": list(map(asdict, self._entries(position))),
             "part_rows": writer.part_rows,
+            "left": [unit.left for unit in self._units[: position.unit]],
             "state": state,
         }
         write_json(saved, self._work / CHECKPOINT)

@@ -1,9 +1,8 @@
 """The log formats, and recognising them from a file's first bytes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
-from provgraph.graph.batch import Task
 from provgraph.readers import cadets_sensor, cdm
 from provgraph.readers.auditd import log as auditd
 from provgraph.readers.sources import Source
@@ -14,12 +13,13 @@ class Format(NamedTuple):
     """`read` takes all sources of the format, in the order of their parts, and yields tasks.
 
     Tasks may run at the same time, but their batches reach the builder in the order yielded.
-    Unless the format is `joint`, each source can also be read without the others.
+    Each source can be read without the others, unless the format is `joint`. Then `read` also
+    takes what the reading of earlier logs carried over, ready for JSON, and returns the same.
     """
 
     name: str
     recognises: Callable[[bytes], bool]
-    read: Callable[[list[Source]], Iterator[Task]]
+    read: Callable[..., Any]
     joint: bool = False
 
 

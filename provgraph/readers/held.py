@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 from provgraph.errors import InputError
 from provgraph.graph import store
 from provgraph.graph.ledger import InputLedger, Ledger
-from provgraph.output import write_json
+from provgraph.output import replacing
 from provgraph.readers.plan import Plan
 from provgraph.readers.reading import are_parts
 from provgraph.readers.sources import Source
@@ -37,6 +37,7 @@ class Held:
     def __init__(self, path: Path | None = None) -> None:
         self.path, self.ledger = path, Ledger()
         self.marks: dict[str, Mark] = {}
+        self._carried: dict[str, Any] = {}
         if path is None:
             return
         self.ledger = store.read_ledger(path)
@@ -48,6 +49,7 @@ class Held:
         with store.reading(path):
             notes: dict[str, Any] = json.loads((path / store.STATE / _FILE).read_bytes())
             self.marks = {name: Mark(*mark) for name, mark in notes["marks"].items()}
+            self._carried = notes["carried"]
 
     def is_new(self, source: Source, format_name: str) -> bool:
         """Tell whether a log is not yet held, and refuse one of which a part is."""
@@ -75,6 +77,7 @@ class Held:
         """Put the held inputs first in the plan's ledger, and note the marks of the new ones."""
         taken = {entry.name for entry in self.ledger.inputs}
         for unit in plan.units:
+            unit.carried = self._carried.get(unit.format.name, {})
             for given, entry in unit.entries.items():
                 # A rotated log has the same name every day.
                 names = (given if n == 1 else f"{given} ({n})" for n in count(1))
@@ -84,5 +87,8 @@ class Held:
         plan.ledger.inputs[:0] = self.ledger.inputs
         plan.ledger.ignored = list(dict.fromkeys(self.ledger.ignored + plan.ledger.ignored))
 
-    def save(self, state_folder: Path) -> None:
-        write_json({"marks": self.marks}, state_folder / _FILE)
+    def save(self, state_folder: Path, plan: Plan) -> None:
+        """Write what a later addition must know of the held logs and the plan's, once read."""
+        left = {unit.format.name: unit.left for unit in plan.units if unit.format.joint}
+        with replacing(state_folder / _FILE) as scratch:
+            scratch.write_text(json.dumps({"marks": self.marks, "carried": self._carried | left}))

@@ -69,7 +69,7 @@ def write_store(
                     checkpoints.discard()
                     writer.rewrite_events(mend)
                 known.save(writer.folder / store.STATE)
-                held.save(writer.folder / store.STATE)
+                held.save(writer.folder / store.STATE, plan)
                 writer.finish(node_table(known), plan.ledger)
     return plan.ledger
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import codecs
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from provgraph.errors import InputError
 from provgraph.graph.batch import Task
@@ -29,15 +29,21 @@ _TABLE_HINT = ". A table's name must end in .csv, .tsv, .parquet or .xlsx"
 class Unit:
     """Inputs that are read as one: a file, a DataFrame, or all the files of a joint format.
 
-    `entries` has the account of each, by the name that its batches bear.
+    `entries` has the account of each, by the name that its batches bear. A joint format starts
+    from `carried`, and once its tasks have all been made, `left` is what the next log will need.
     """
 
     format: Format
     sources: list[Source]
     entries: dict[str, InputLedger]
+    carried: Any = field(default_factory=dict)
+    left: Any = None
 
     def tasks(self) -> Iterator[Task]:
-        return self.format.read(self.sources)
+        if self.format.joint:
+            self.left = yield from self.format.read(self.sources, self.carried)
+        else:
+            yield from self.format.read(self.sources)
 
 
 @dataclass

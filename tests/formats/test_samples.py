@@ -13,7 +13,7 @@ from provgraph.persist import MODEL_VERSION
 from provgraph.workflows.verdicts import HUNT_VERSION
 from tests.estimators import inputs, output_of
 from tests.formats.samples import FOLDER
-from tests.readers.cdm_logs import START, node_id
+from tests.readers.cdm_logs import START, event, node_id, write_avro
 
 
 def unpack(name, folder):
@@ -34,6 +34,18 @@ def test_a_store_opens(version, tmp_path):
         "EVENT_CONNECT", "192.0.2.1", 443, "log.bin", 4,
     ]  # fmt: skip
     assert events["time"].iloc[-1].value == START + 19
+
+
+@pytest.mark.parametrize("version", range(1, STORE_VERSION + 1))
+def test_a_store_takes_another_log(version, tmp_path):
+    unpack(f"store-{version}", tmp_path)
+    later = write_avro(tmp_path / "later.bin", [event("READ", "p1", "f1", at=99)])
+
+    pg.ingest(later, out=tmp_path / "store", append=True)
+
+    graph = pg.read_trace(tmp_path / "store")
+    assert (graph.n_nodes, graph.n_events) == (28, 24)
+    assert graph.events[["program", "path"]].iloc[-1].tolist() == ["program1", "/data/1"]
 
 
 @pytest.mark.parametrize("version", range(1, MODEL_VERSION + 1))

@@ -17,6 +17,7 @@ from filelock import FileLock
 import provgraph as pg
 from provgraph.graph import builder, spill
 from provgraph.readers import cdm_rules, checkpoints, sources
+from tests.readers import auditd_logs
 from tests.readers.cdm_logs import reads, write_avro, write_json
 from tests.readers.stores import assert_same_graph, files_of, write_days
 
@@ -70,6 +71,24 @@ def test_real_captures_can_be_added_to_one_another(real_data, store):
     for log in logs:
         pg.ingest(log, out=store, append=True)
     assert_same_graph(store, pg.read_trace(logs))
+
+
+def test_processes_and_descriptors_of_an_audit_log_outlast_its_file(tmp_path, store):
+    kernel = auditd_logs.Kernel()
+    calls = auditd_logs.download(kernel)
+    logs = [
+        auditd_logs.write(tmp_path / f"audit.log.{len(calls) - i}", call)
+        for i, call in enumerate(calls)
+    ]
+    for log in logs:
+        pg.ingest(log, out=store, append=True)
+    other_host = auditd_logs.write(tmp_path / "other/audit.log", kernel.call("read", 10, 3))
+    found, whole = pg.read_trace(store), pg.read_trace(logs)
+
+    assert found.node_table.equals(whole.node_table)
+    pd.testing.assert_frame_equal(found.events, whole.events)
+    pg.ingest(other_host, out=store, append=True)
+    assert pg.read_trace(store).nodes.query("pid == 10")["host"].nunique(dropna=False) == 2
 
 
 def test_a_folder_given_again_adds_only_its_new_logs(days, store, decoded, cli):
@@ -158,6 +177,19 @@ def test_a_resumed_ingest_decodes_only_the_rest_and_writes_the_same_bytes(
     assert len(decoded) <= (1 - share) * n_batches + 2 < n_batches
     assert files_of(store) == files_of(tmp_path / "whole")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["logs", "store", "whole"]
+
+
+def test_what_an_audit_log_carries_survives_a_later_interruption(
+    days, store, tmp_path, decoded, monkeypatch
+):
+    logs = [
+        auditd_logs.write(tmp_path / "a.log", *auditd_logs.download(auditd_logs.Kernel())),
+        *days,
+    ]
+    pg.ingest(logs, out=tmp_path / "whole")
+    interrupt(logs, store, monkeypatch, 10)
+    pg.ingest(logs, out=store)
+    assert files_of(store) == files_of(tmp_path / "whole")
 
 
 @pytest.mark.parametrize("change", ["an earlier log", "the state", "a part"])

@@ -4,11 +4,13 @@ import codecs
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from functools import partial
+from typing import Any
 
 from provgraph.graph.batch import Batch, Task
 from provgraph.readers.auditd.call import Call
+from provgraph.readers.auditd.carried import Hosts, from_plain, to_plain
 from provgraph.readers.auditd.records import HEADER, WINDOW, Account, Grouper
 from provgraph.readers.auditd.rows import to_batch
 from provgraph.readers.auditd.rules import Translator
@@ -23,22 +25,24 @@ def is_audit_log(head: bytes) -> bool:
     return _FIRST_RECORD.search(head) is not None
 
 
-def read(sources: list[Source]) -> Iterator[Task]:
+def read(sources: list[Source], carried: dict[str, Any]) -> Generator[Task, None, dict[str, Any]]:
     """Read each rotated set from its oldest file, carrying calls and processes across files."""
-    hosts = _default_hosts(sources)
-    reader = _Reader()
+    hosts = _default_hosts(sources, carried.get("sets", {}))
+    processes = from_plain(carried)
+    reader = _Reader(processes)
     for source in sorted(sources, key=_age_order):
         for lines in line_runs(source):
-            reader.grouper.add(lines, hosts[source.name], reader.accounts[source.name])
+            reader.grouper.add(lines, hosts[_set_of(source)], reader.accounts[source.name])
             yield from reader.drain(leave=WINDOW)
     yield from reader.drain(leave=0)
+    return to_plain(processes) | {"sets": hosts}
 
 
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, processes: Hosts) -> None:
         self.grouper = Grouper()
         self.accounts: dict[str, Account] = defaultdict(Account)
-        self._translator = Translator(self.grouper.forks)
+        self._translator = Translator(self.grouper.forks, processes)
         self._source = ""
 
     def drain(self, leave: int) -> Iterator[Task]:
@@ -94,8 +98,12 @@ def _age_order(source: Source) -> tuple[float, int, list[int]]:
     return time, serial, [-number for number in part_order(source.name)[1]]
 
 
-def _default_hosts(sources: list[Source]) -> dict[str, str]:
+def _set_of(source: Source) -> str:
+    return os.path.abspath(_ROTATION_SUFFIX.sub("", source.name, 1))  # noqa: PTH100
+
+
+def _default_hosts(sources: list[Source], earlier: dict[str, str]) -> dict[str, str]:
     """Name the host of lines without `node=`: each rotated set is taken to be another host's."""
-    sets = {s.name: os.path.abspath(_ROTATION_SUFFIX.sub("", s.name, 1)) for s in sources}  # noqa: PTH100
-    shared = os.path.commonpath(sets.values())
-    return {name: path[len(shared) :].lstrip(os.sep) for name, path in sets.items()}
+    sets = [*earlier, *map(_set_of, sources)]
+    shared = os.path.commonpath(sets)
+    return {path: path[len(shared) :].lstrip(os.sep) for path in sets} | earlier

@@ -1,6 +1,6 @@
 """The meaning of each system call, given what earlier calls did to processes and descriptors."""
 
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable
 from functools import lru_cache
 from itertools import islice
@@ -10,6 +10,7 @@ from provgraph.graph.batch import LABEL
 from provgraph.graph.pool import NULL
 from provgraph.graph.schema import INBOUND, Kind, type_code
 from provgraph.readers.auditd.call import NO_PEER, Call, Peer, decoded
+from provgraph.readers.auditd.carried import Hosts
 from provgraph.readers.auditd.processes import (
     AT_FDCWD,
     Descriptors,
@@ -49,11 +50,11 @@ _PID_ARGUMENTS = {"ptrace": 1} | dict.fromkeys(
 class Translator:
     """Turns calls, in log order, into rows of declarations and events."""
 
-    def __init__(self, forks: dict[tuple[str, int], deque[Call]]) -> None:
+    def __init__(self, forks: dict[tuple[str, int], deque[Call]], processes: Hosts) -> None:
         self.entities: list[EntityRow] = []
         self.events: list[EventRow] = []
         self._forks = forks
-        self._processes: dict[str, dict[int, Process]] = defaultdict(dict)
+        self._processes = processes
         self._named_users: set[tuple[str, bytes]] = set()
 
     def reboot(self, host: str) -> None:
