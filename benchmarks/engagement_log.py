@@ -30,7 +30,7 @@ E3_RECORDS = 44_000_000
 
 # Chosen to give E3's 225,000 processes and 2.7 million nodes in 44 million records.
 _STORY_SHARE = 0.1013
-_FILES_EACH, _NEW_SHARE, _NAMED_SHARE = 24.3, 0.405, 0.2
+_FILES_EACH, _NEW_SHARE, _NAMED_SHARE = 24.45, 0.402, 0.2
 _SHARED_FILES, _FOLDERS = 50_000, 700
 _STORY_CHUNK, _BLOCK_RECORDS = 40_000, 280
 _SYNC = bytes(range(16))

@@ -1,7 +1,7 @@
 """The log formats, and recognising them from a file's first bytes."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from provgraph.readers import cadets_sensor, cdm
 from provgraph.readers.auditd import log as auditd
