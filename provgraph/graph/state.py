@@ -9,12 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from provgraph.errors import InputError
 from provgraph.graph import arrow, linking
 from provgraph.graph.pool import NULL, Pool, with_room
 from provgraph.graph.schema import EVENT_TYPES
 from provgraph.output import replacing, write_json
 
 _WRITE_ROWS = 1 << 19
+# Their ids are one Arrow column of text, which holds at most 2 GB.
+_MAX_NODES = 59_000_000
 
 
 def _new_pool() -> Pool:
@@ -49,6 +52,11 @@ class Known:
 
     def reserve(self, n_nodes: int, n_strings: int) -> None:
         """Make room for this many more nodes, and for the meanings of this many more strings."""
+        if len(self.used_nodes) > _MAX_NODES:
+            raise InputError(
+                f"the logs have over {_MAX_NODES:,} entities, the most that one graph holds; "
+                "read each host or topic into a store of its own"
+            )
         self.nodes = _with_null_room(self.nodes, len(self.used_nodes) + n_nodes)
         self.meanings = _with_null_room(self.meanings, len(self.pool) + n_strings)
 

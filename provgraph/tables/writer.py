@@ -13,6 +13,8 @@ from provgraph.tables.suffixes import PARQUET, WORKBOOK, format_suffix
 from provgraph.tables.values import CONTROL, spell_controls
 
 _FORMULA = r"^'*\s*[=+@-]"
+# Wider than `_FORMULA`, but without `\s`, for which pandas would leave Arrow for Python.
+_MAYBE_FORMULA = "^[^0-9A-Za-z]*[=+@-]"
 _HARMLESS = re.compile(r"\s*[-+]((\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|[iI]nf(inity)?|)\s*")
 
 
@@ -76,7 +78,7 @@ def _guard(text: str) -> str:
 def _guarded(frame: pd.DataFrame) -> pd.DataFrame:
     frame = frame.copy(deep=False)
     for place, text in _texts(frame):
-        risky = text.str.contains(f"{_FORMULA}|{CONTROL}")
+        risky = text.str.contains(f"{_MAYBE_FORMULA}|{CONTROL}")
         if risky.any():
             frame.isetitem(place, text.mask(risky, text[risky].map(_guard)))
     return frame.rename(columns=lambda name: _guard(str(name)))

@@ -284,3 +284,9 @@ def test_many_events_go_to_a_folder_that_lasts_as_long_as_the_graph(days, tmp_pa
     del graph
     gc.collect()
     assert not list(tmp_path.glob("provgraph-*"))
+
+
+def test_more_nodes_than_a_graph_holds_are_refused(days, monkeypatch):
+    monkeypatch.setattr("provgraph.graph.state._MAX_NODES", 20)
+    with pytest.raises(pg.InputError, match="over 20 entities"):
+        pg.read_trace(days)
