@@ -16,7 +16,7 @@ from provgraph.explain import export_incidents
 from provgraph.report import write_report
 from provgraph.synthetic import write_demo
 from provgraph.synthetic.attacks import ATTACKS
-from provgraph.workflows.detect import ranking_table
+from provgraph.workflows.ranking import ranking_table
 from provgraph.workflows.results import run_record
 from provgraph.workflows.scoring import score
 

@@ -53,19 +53,19 @@ def describe_facts(nodes: Nodes, facts: pd.DataFrame) -> pd.api.extensions.Exten
         for literal, name, _, _ in Formatter().parse(FORMS[form].text):
             parts += [literal] if name is None else [literal, pa.array(rows[name], pa.string())]
         text[rows.index] = pc.binary_join_element_wise(*parts, "").to_pandas().array
-    note = " (seen " + how_many(fields["n"], "once", "times")
+    note = " (seen " + how_often(fields["n"])
     if "n_normal" in fields:
         note += _pick([", never in the baseline", ", and in the baseline"], fields["n_normal"] > 0)
     return (text + (note + ")").where(fields["n"].notna(), "")).array
 
 
-def how_many(counts: pd.Series, one: str, several: str) -> pd.Series:
+def how_often(counts: pd.Series) -> pd.Series:
     """Return counts in words.
 
-    >>> how_many(pd.Series([1, 12]), "once", "times").tolist()
+    >>> how_often(pd.Series([1, 12])).tolist()
     ['once', '12 times']
     """
-    return pd.Series(_digits(counts.fillna(0)) + f" {several}").mask(counts == 1, one)
+    return pd.Series(_digits(counts.fillna(0)) + " times").mask(counts == 1, "once")
 
 
 def _routes(nodes: Nodes, links: pd.DataFrame, process: np.ndarray, culprit: np.ndarray) -> object:

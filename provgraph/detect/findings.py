@@ -13,9 +13,9 @@ from provgraph.detect.forms import FORMS
 from provgraph.features.contacts import Act, Contacts, node_kinds
 from provgraph.graph.provenance import ProvenanceGraph
 from provgraph.graph.schema import Kind
+from provgraph.times import FOREVER
 
 NO_TIME = np.iinfo(np.int64).min
-UNNAMED = "an unknown process"
 
 # A file that more programs use is a terminal, a device or a log, which shells do not obey.
 _MOST_SCRIPT_USERS = 5
@@ -34,7 +34,7 @@ class Nodes:
         )
         self.starts = table["start"].cast(pa.int64()).fill_null(NO_TIME).to_numpy()
 
-    def name(self, rows: Any, unknown: str = UNNAMED) -> Any:
+    def name(self, rows: Any, unknown: str = "an unknown process") -> Any:
         """Return the names of nodes, which for processes are their programs; -1 is no node."""
         return _take(self.names, rows).fillna(unknown)
 
@@ -166,7 +166,7 @@ def _first_online(nodes: Nodes, sockets: pd.DataFrame) -> np.ndarray:
     family[twins] = nodes.parents[twins]
     for _ in range(len(twins).bit_length()):
         family[twins] = family[family[twins]]
-    online = np.full(len(family), np.iinfo(np.int64).max)
+    online = np.full(len(family), FOREVER)
     np.minimum.at(online, family[sockets["process"]], sockets["time"])
     return online[family]
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from provgraph.detect.default_reasons import how_many, reason_table
+from provgraph.detect.default_reasons import how_often, reason_table
 from provgraph.features.distinct import distinct_rows
 from provgraph.features.views import View, Views
 
@@ -87,8 +87,7 @@ def _describe(
     what = _SUBJECTS.get(name, f"{name} attribute")
     column = pd.Series(columns.array.take(rarest, allow_fill=True))
     shared, pattern = (
-        how_many(pd.Series(numbers), "once", "times")
-        for numbers in (np.append(holders, 0)[rarest], counts)
+        how_often(pd.Series(numbers)) for numbers in (np.append(holders, 0)[rarest], counts)
     )
     text = f"has the {what} " + column + " (seen " + shared + f", and its whole {name} row "
     return (text.fillna(f"has no {what} (seen ") + pattern + ")").array

@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from provgraph.features.contacts import node_kinds
+from provgraph.features.contacts import padded_kinds
 from provgraph.graph import chains
 from provgraph.graph.linking import STARTS_PROCESS
 from provgraph.graph.provenance import ProvenanceGraph
 from provgraph.graph.schema import Kind, type_mask
+from provgraph.times import FOREVER, SECOND
 
 
 class Action(IntEnum):
@@ -35,8 +36,6 @@ class Action(IntEnum):
     MINOR = 14
 
 
-SECOND = 10**9
-FOREVER = np.iinfo(np.int64).max
 ON_PROCESS = (Action.INJECT, Action.TAMPER, Action.INSPECT)
 NETWORK = (Action.ACCEPT, Action.CONNECT, Action.SEND, Action.RECEIVE)
 
@@ -87,7 +86,7 @@ class Activity:
     ) -> None:
         self.graph, self._holds_causes = graph, causes
         # The extra last entries serve row -1, "no node".
-        self.kinds = np.append(node_kinds(graph), np.int8(Kind.UNKNOWN))
+        self.kinds = padded_kinds(graph)
         starts = graph.node_table["start"].cast(pa.int64()).fill_null(FOREVER).to_numpy()
         self.starts = np.append(starts, FOREVER)
         self.uses = np.zeros(graph.n_nodes + 1, np.int64)

@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from provgraph.explain.activity import FOREVER, NETWORK, SECOND, Action, Activity, Step, listed
+from provgraph.explain.activity import NETWORK, Action, Activity, Step, listed
 from provgraph.explain.facts import Facts
 from provgraph.graph.schema import type_code
 from provgraph.readers.keys import base_name
+from provgraph.times import FOREVER, SECOND
 
 # A step or trigger adds at most one node, so that any one path fits in an incident's graph.
 _MAX_STEPS, _MAX_TRIGGERS = 30, 10

@@ -8,13 +8,14 @@ import pandas as pd
 
 from provgraph.errors import InputError
 from provgraph.explain.activity import Action, Activity, Step
-from provgraph.explain.facts import Facts, utc
+from provgraph.explain.facts import Facts
 from provgraph.explain.wording import entry_line, timeline
 from provgraph.features.views import Views
 from provgraph.graph.chains import find_node
 from provgraph.graph.provenance import ProvenanceGraph
 from provgraph.labels import normalize_ids
 from provgraph.output import printable
+from provgraph.times import utc
 
 Evidence = dict[str, Any]
 

@@ -1,13 +1,12 @@
 """Incidents as files for other tools."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from provgraph.explain.incidents import Incident
-from provgraph.output import PathLike, printable, replacing
+from provgraph.output import PathLike, printable, replacing, together, write_json
 
 INCIDENT_FILES = ("incidents.json", "incidents.graphml")
 
@@ -28,9 +27,10 @@ def export_incidents(folder: PathLike, incidents: Sequence[Incident]) -> None:
             ends = (f"{number}:{values.pop(end)}" for end in ("source", "target"))
             graph.add_edge(*ends, **_attributes(values))
     json_path, graphml_path = (Path(folder, name) for name in INCIDENT_FILES)
-    with replacing(json_path) as as_json, replacing(graphml_path) as as_graphml:
-        as_json.write_text(json.dumps([asdict(each) for each in incidents], indent=2) + "\n")
-        nx.write_graphml(graph, as_graphml, named_key_ids=True)
+    with together():
+        with replacing(graphml_path) as scratch:
+            nx.write_graphml(graph, scratch, named_key_ids=True)
+        write_json([asdict(each) for each in incidents], json_path)
 
 
 def _attributes(values: dict[str, Any]) -> dict[str, Any]:

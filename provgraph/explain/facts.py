@@ -68,14 +68,3 @@ class Facts:
         known = self.graph.node_table.select(columns).filter(pc.field("user_name").is_valid())
         rows = known.group_by(columns, use_threads=False).aggregate([]).to_pylist()
         return {(row["host"], row["user"]): row["user_name"] for row in rows}
-
-
-def utc(nanoseconds: int | None) -> str | None:
-    """Return a time in ISO 8601, to the millisecond.
-
-    >>> utc(1700000000123456789)
-    '2023-11-14T22:13:20.123Z'
-    """
-    if nanoseconds is None:
-        return None
-    return str(np.datetime_as_string(np.datetime64(nanoseconds, "ns"), "ms", "UTC"))

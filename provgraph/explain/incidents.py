@@ -10,7 +10,8 @@ import pandas as pd
 
 from provgraph.explain.activity import Action, Activity, Step
 from provgraph.explain.causes import Causes
-from provgraph.explain.facts import Facts, utc
+from provgraph.explain.entry import entry_point
+from provgraph.explain.facts import Facts
 from provgraph.explain.grouping import count_alerts, group_alerts
 from provgraph.explain.selection import Key, Selection
 from provgraph.explain.wording import step_verb, timeline
@@ -18,6 +19,7 @@ from provgraph.features.contacts import node_kinds
 from provgraph.graph.provenance import ProvenanceGraph
 from provgraph.graph.schema import EVENT_TYPES, Kind
 from provgraph.graph.stages import STAGES
+from provgraph.times import utc
 
 MAX_INCIDENTS = 10
 
@@ -117,9 +119,9 @@ def _incident(
     facts, steps = selection.facts, sorted(selection.steps)
     nodes = {key: _node(facts, key, rows, alerts, ranks) for key, rows in selection.drawn.items()}
     entries = timeline(facts, steps)
-    entry_row, entry_time, text, line = _entry_point(selection, members)
-    entry = nodes[selection.key(entry_row)]
-    names = [entry["label"], *(facts.name(row) for row in line if row != entry_row)]
+    entry = entry_point(selection, members)
+    entry_node = nodes[selection.key(entry.row)]
+    names = [entry_node["label"], *(facts.name(row) for row in entry.line if row != entry.row)]
     return Incident(
         number=number,
         title=" → ".join(name for i, name in enumerate(names) if names[i - 1 : i] != [name]),
@@ -127,7 +129,7 @@ def _incident(
         end=max((each["until"] for each in entries), default=None),
         stages=[stage for stage in STAGES if any(stage in each["stages"] for each in entries)],
         alerts=[facts.node(row)["id"] for row in members if row in alerts],
-        entry={"node": entry["id"], "time": utc(entry_time), "text": text},
+        entry={"node": entry_node["id"], "time": utc(entry.time), "text": entry.text},
         nodes=list(nodes.values()),
         edges=_edges(selection, steps, nodes),
         timeline=entries[:_MAX_ENTRIES],
@@ -183,56 +185,3 @@ def _edges(
         for (source, target), group in together.items()
         if source != target
     ]
-
-
-def _entry_point(selection: Selection, alerts: list[int]) -> tuple[int, int | None, str, list[int]]:
-    """Return the entry's row, time and description, and the processes from it to an alert.
-
-    It is the connection nearest upstream of the strongest alert that has one; failing that, the
-    earliest write of a file that was run, or else the top of the strongest alert's path.
-    """
-    facts, paths = selection.facts, selection.causes.paths
-    shown = [alert for alert in alerts if selection.steps.issuperset(paths[alert].steps)]
-    for alert in shown:
-        for trigger in selection.steps.intersection(paths[alert].triggers[:1]):
-            line = _line(paths[alert].steps, trigger.process, alert)
-            # The same peer may have come earlier, for another alert.
-            step = min(
-                each
-                for each in selection.steps
-                if each.action == trigger.action
-                and selection.key(each.other) == selection.key(trigger.other)
-            )
-            peer, process = facts.name(step.other), facts.label(step.process)
-            if step.action == Action.ACCEPT:
-                return step.other, step.first, f"{peer} connected to {process}", line
-            return step.other, step.first, f"{process} wrote a file after contacting {peer}", line
-
-    writes = [(s, alert) for alert in shown for s in paths[alert].steps if s.action == Action.WRITE]
-    if writes:
-        step, alert = min(writes, key=lambda write: write[0])
-        text = f"{facts.label(step.process)} wrote {facts.name(step.other)}, which was then run"
-        return step.process, step.first, text, _line(paths[alert].steps, step.process, alert)
-
-    alert = next((alert for alert in shown if paths[alert].steps), alerts[0])
-    if not paths[alert].steps:
-        text = f"{facts.label(alert)}; the log does not show how it came to act"
-        return alert, min((step.first for step in selection.steps), default=None), text, [alert]
-    step = min(paths[alert].steps)
-    text = f"{facts.label(step.process)} {step_verb(step)} {facts.label(step.other)}"
-    return step.process, step.first, text, _line(paths[alert].steps, step.process, alert)
-
-
-def _line(steps: list[Step], top: int, alert: int) -> list[int]:
-    """Return the processes from `top` down to an alert, on the steps of the alert's path."""
-    effects: dict[int, int] = {}
-    user = alert
-    for step in steps:
-        if step.action in (Action.RUN, Action.LOAD, Action.READ):
-            user = step.process
-        else:
-            effects.setdefault(step.process, user if step.action == Action.WRITE else step.other)
-    line = [top]
-    while line[-1] != alert:
-        line.append(effects[line[-1]])
-    return line

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from provgraph.explain.activity import FOREVER, NETWORK, ON_PROCESS, SECOND, Action, Step, listed
+from provgraph.explain.activity import NETWORK, ON_PROCESS, Action, Step, listed
 from provgraph.explain.causes import Causes
 from provgraph.graph.schema import Kind
+from provgraph.times import FOREVER, SECOND
 
 MAX_NODES = 60
 

@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from provgraph.explain.activity import NETWORK, ON_PROCESS, Action, Step
-from provgraph.explain.facts import Facts, utc
+from provgraph.explain.facts import Facts
 from provgraph.graph.schema import EVENT_TYPES
 from provgraph.graph.stages import STAGES, stages_of
+from provgraph.times import utc
 
 _FEW_CONNECTIONS = 5
 _BY_ACTION = {

@@ -72,10 +72,14 @@ def node_kinds(graph: ProvenanceGraph) -> np.ndarray:
     return pc.index_in(graph.node_table["kind"], pa.array(KINDS)).to_numpy().astype(np.int8)
 
 
+def padded_kinds(graph: ProvenanceGraph) -> np.ndarray:
+    """Return `node_kinds` with one more entry, which serves row -1, "no node"."""
+    return np.append(node_kinds(graph), np.int8(Kind.UNKNOWN))
+
+
 def first_contacts(graph: ProvenanceGraph) -> Contacts:
     """Scan the events once, in memory that follows distinct contacts and not events."""
-    # The extra last entry serves row -1, "no node".
-    kinds = np.append(node_kinds(graph), np.int8(Kind.UNKNOWN))
+    kinds = padded_kinds(graph)
     user_codes: dict[str, int] = {}
     acts, users = _Firsts(), _Firsts()
     for batch in graph.event_batches(_COLUMNS):

@@ -5,6 +5,8 @@ from collections import defaultdict
 from statistics import median_low
 from typing import Any
 
+from provgraph.report.page import cut
+
 WIDTH, HEIGHT = 160, 36
 
 _GAP, _ROW, _MARGIN = 44, 46, 14
@@ -119,23 +121,19 @@ def _box(node: dict[str, Any], x: int, y: int) -> dict[str, Any]:
     elif node["kind"] == "socket":
         address, colon, port = title.rpartition(":")
         title, note = (address, f"port {port}") if colon and "." in address else (title, "")
-    elif cut := max(title.rfind("/"), title.rfind("\\"), 0):
-        folder = title[:cut]
-        title = title[cut + 1 :] or title
+    elif slash := max(title.rfind("/"), title.rfind("\\"), 0):
+        folder = title[:slash]
+        title = title[slash + 1 :] or title
         note = folder if len(folder) <= _NOTE_LENGTH else f"…{folder[1 - _NOTE_LENGTH :]}"
     tag = f"#{node['rank']}" if node["alert"] else ""
     times = f" ×{node['count']}" if node["count"] > 1 else ""  # noqa: RUF001
-    title = _cut(title, _TITLE_LENGTH - len(tag) - len(times)) + times
-    return {**node, "x": x, "y": y, "title": title, "note": _cut(note, _NOTE_LENGTH), "tag": tag}
+    title = cut(title, _TITLE_LENGTH - len(tag) - len(times)) + times
+    return {**node, "x": x, "y": y, "title": title, "note": cut(note, _NOTE_LENGTH), "tag": tag}
 
 
 def _arguments(command: str) -> str:
     end = command.find('"', 1) if command.startswith('"') else 0
     return command[max(end, 0) :].partition(" ")[2].strip()
-
-
-def _cut(text: str, length: int) -> str:
-    return text if len(text) <= length else f"{text[: length - 1]}…"
 
 
 def _line(

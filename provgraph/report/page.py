@@ -37,12 +37,17 @@ def displayable(value: Any, length: int) -> Any:
     {'names': ['photo\\u202egpj.exe', 'xxxxxxxxxxxxxxxxxxx…']}
     """
     if isinstance(value, str):
-        return printable(value if len(value) <= length else f"{value[: length - 1]}…")
+        return printable(cut(value, length))
     if isinstance(value, dict):
         return {key: displayable(item, length) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [displayable(item, length) for item in value]
     return value
+
+
+def cut(text: str, length: int) -> str:
+    """Return at most `length` characters, the last an ellipsis if some were left out."""
+    return text if len(text) <= length else f"{text[: length - 1]}…"
 
 
 @cache

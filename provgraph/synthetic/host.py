@@ -5,8 +5,7 @@ from random import Random
 from typing import Any, NamedTuple, Self
 
 from provgraph.synthetic.recorder import USERS, Call, Entity, Recorder, Subject
-
-SECOND = 1_000_000_000
+from provgraph.times import SECOND
 
 _START = 1_523_260_800 * SECOND
 _LOADER = "/libexec/ld-elf.so.1"

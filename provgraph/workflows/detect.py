@@ -6,22 +6,18 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from provgraph import persist
 from provgraph.detect.baseline import Baseline
-from provgraph.errors import InputError
 from provgraph.features.views import VIEW_TITLES, View, Views
 from provgraph.labels import Labels, read_labels
 from provgraph.output import PathLike, together
+from provgraph.workflows.baseline import read_baseline
 from provgraph.workflows.inputs import Data, read_inputs
+from provgraph.workflows.ranking import ranking_table
 from provgraph.workflows.results import check_model_path, prepare_folder, run_record, write_results
-from provgraph.workflows.scoring import check_options, parse_kinds, ranked_rows, score
-
-_REASONS_IN_TABLE = 3
+from provgraph.workflows.scoring import check_options, parse_kinds, score
 
 
 def rank(
@@ -65,37 +61,6 @@ def rank(
         device=device,
     )
     return ranking_table(data, scoring.scores, scoring.reasons, kinds)
-
-
-def ranking_table(
-    data: Data, scores: np.ndarray, reasons: pd.DataFrame | None = None, kinds: Collection[str] = ()
-) -> pd.DataFrame:
-    """Return `rank`, `id`, `score`, `name` and, from a graph, more; ties are listed by id."""
-    if isinstance(data, Views):
-        rows, table = np.arange(len(data.ids)), pd.DataFrame({"id": data.ids, "name": ""})
-    else:
-        rows, nodes = ranked_rows(data, kinds), data.node_table
-        columns = [
-            "id",
-            "name",
-            *(["kind"] if kinds else []),
-            "host",
-            "pid",
-            "user",
-            "command_line",
-        ]
-        parents = nodes.select(["id", "name"]).take(nodes["parent"].take(rows))
-        own = nodes.select([*columns, "start"]).take(rows)
-        own = own.append_column("parent", parents["id"]).append_column(
-            "parent_name", parents["name"]
-        )
-        table = own.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)
-    table.insert(1, "score", np.asarray(scores, dtype=float))
-    if reasons is not None:
-        table["reasons"] = _chief_reasons(reasons, rows)
-    table = table.sort_values(["score", "id"], ascending=[False, True], ignore_index=True)
-    table.insert(0, "rank", np.arange(1, len(table) + 1))
-    return table
 
 
 def detect(
@@ -146,33 +111,7 @@ def detect(
     return ranking, run
 
 
-def read_baseline(paths: Sequence[Path], *, skip_invalid: bool = False) -> Baseline:
-    """Return the normal period in a model file, or in logs, a store or view tables."""
-    models = [path for path in paths if persist.is_model(path)]
-    if not models:
-        return Baseline(read_inputs(paths, skip_invalid=skip_invalid))
-    if len(paths) > 1:
-        raise InputError(f"{models[0]}: is a model, which is the whole baseline; give it alone")
-    model = persist.load_model(models[0])
-    if not isinstance(model, Baseline):
-        raise InputError(
-            f"{models[0]}: holds a {type(model).__name__}, not a baseline; "
-            "make one with provgraph detect --save-model"
-        )
-    return model
-
-
 def _as_data(given: Data | View | PathLike) -> Data:
     if isinstance(given, View):
         return Views(given.split({name: f"{name}:" for name in VIEW_TITLES}) or {"view": given})
     return read_inputs([Path(given)]) if isinstance(given, str | os.PathLike) else given
-
-
-def _chief_reasons(reasons: pd.DataFrame, rows: np.ndarray) -> pd.Series:
-    """Return the heaviest reasons of each of `rows` as one text."""
-    chief = reasons.groupby("node").head(_REASONS_IN_TABLE).sort_values("node", kind="stable")
-    chief = chief[np.isin(chief["node"], rows)]
-    offsets = np.append(np.searchsorted(chief["node"], rows), len(chief))
-    texts = pa.chunked_array(chief["text"], pa.large_string()).combine_chunks()
-    lists = pa.LargeListArray.from_arrays(offsets, texts)
-    return pc.binary_join(lists, pa.scalar(" | ", texts.type)).to_pandas()

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from provgraph.explain.evidence import find_row, gather_evidence
-from provgraph.explain.facts import utc
 from provgraph.explain.incidents import find_incidents
 from provgraph.graph.chains import Chain, trace_back, trace_forward
 from provgraph.graph.provenance import ProvenanceGraph
-from provgraph.workflows.detect import ranking_table, read_baseline
+from provgraph.times import utc
+from provgraph.workflows.baseline import read_baseline
 from provgraph.workflows.inputs import read_inputs
+from provgraph.workflows.ranking import ranking_table
 from provgraph.workflows.scoring import check_options, ranked_rows, score
 from provgraph.workflows.summary import summarise
 

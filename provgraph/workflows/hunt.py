@@ -12,9 +12,10 @@ from provgraph.adapt.hunt import SKIP, Hunt, check_strategy, check_verdict
 from provgraph.errors import InputError
 from provgraph.labels import ATTACK, BENIGN, read_labels
 from provgraph.output import check_outputs
-from provgraph.workflows.detect import ranking_table, read_baseline
+from provgraph.workflows.baseline import read_baseline
 from provgraph.workflows.inputs import describe_files, read_inputs
 from provgraph.workflows.questions import Dossiers, Question
+from provgraph.workflows.ranking import ranking_table
 from provgraph.workflows.results import STATE_FILES, prepare_folder, run_record, write_results
 from provgraph.workflows.scoring import check_options, score
 from provgraph.workflows.verdicts import VerdictLog, read_verdicts

@@ -1,7 +1,6 @@
 """What a log holds, in counts: the work of `info`, and the end of `ingest`."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from provgraph.graph.ledger import InputLedger, Ledger
 from provgraph.graph.store import is_store
 from provgraph.readers.trace import survey
 from provgraph.tables import is_table
+from provgraph.times import utc
 
 
 def summarise_inputs(paths: Sequence[Path], *, skip_invalid: bool = False) -> dict[str, Any]:
@@ -46,23 +46,11 @@ def summarise(nodes: pa.Table, ledger: Ledger) -> dict[str, Any]:
         "placeholders": ledger.placeholders,
         "folded": ledger.folded,
         "redeclared": ledger.redeclared,
-        "start": time_text(min((e.start for e in ledger.inputs if e.start), default=None)),
-        "end": time_text(max((e.end for e in ledger.inputs if e.end), default=None)),
+        "start": utc(min((e.start for e in ledger.inputs if e.start), default=None), "ns"),
+        "end": utc(max((e.end for e in ledger.inputs if e.end), default=None), "ns"),
         "inputs": [
-            {**vars(entry), "start": time_text(entry.start), "end": time_text(entry.end)}
+            {**vars(entry), "start": utc(entry.start, "ns"), "end": utc(entry.end, "ns")}
             for entry in ledger.inputs
         ],
         "ignored": ledger.ignored,
     }
-
-
-def time_text(nanoseconds: int | None) -> str | None:
-    """Return a time in ISO 8601, with all its digits.
-
-    >>> time_text(1700000000123456789)
-    '2023-11-14T22:13:20.123456789Z'
-    """
-    if nanoseconds is None:
-        return None
-    seconds, fraction = divmod(nanoseconds, 10**9)
-    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%S}.{fraction:09}Z"
