@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from provgraph.base import Matrix
 from provgraph.errors import InputError
 from provgraph.features.checks import check_table, listed
-from provgraph.tables import find_column, parse_numbers
+from provgraph.tables import cell_text, find_column, parse_numbers
 
 # How far outside [0, 1] a number may lie. Infinities are put there.
 _OVERSHOOT = 2.0
@@ -129,8 +129,5 @@ def coded_texts(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     """Return each cell's position among the distinct cells, and those as text; "" if missing."""
     codes, distinct = pd.factorize(column)
     # A file that holds only the categories 80 and 443 of a column is read as numbers.
-    texts = [
-        str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
-        for cell in distinct.tolist()
-    ]
+    texts = list(map(cell_text, distinct.tolist()))
     return np.where(codes < 0, len(texts), codes), np.array([*texts, ""], dtype=object)

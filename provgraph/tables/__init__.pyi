@@ -8,6 +8,7 @@ from .reader import read_table as read_table
 from .reader import require_rows as require_rows
 from .suffixes import is_table as is_table
 from .times import parse_times as parse_times
+from .values import cell_text as cell_text
 from .values import infer_types as infer_types
 from .values import parse_numbers as parse_numbers
 from .writer import write_table as write_table

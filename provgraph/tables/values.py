@@ -93,6 +93,15 @@ def parse_numbers(column: pd.Series, source: PathLike) -> pd.Series:
     return numbers.astype(float) if numbers.dtype == "str" else numbers
 
 
+def cell_text(cell: object) -> str:
+    """Return a cell as text, in which a whole number has no decimal point.
+
+    >>> cell_text(443.0), cell_text(0.5)
+    ('443', '0.5')
+    """
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+
+
 def from_integers(whole: pa.Array | pa.ChunkedArray) -> Values:
     """Return int64; beside empty cells float64, or nullable Int64 if floats would round."""
     if whole.null_count:

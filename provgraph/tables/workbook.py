@@ -11,6 +11,7 @@ from provgraph.errors import InputError
 from provgraph.output import PathLike
 from provgraph.tables.delimited import to_table
 from provgraph.tables.layout import SAMPLE_ROWS, find_layout, is_blank
+from provgraph.tables.values import cell_text
 
 
 def read_workbook(path: PathLike, header: bool | None) -> tuple[pa.Table, bool]:
@@ -21,7 +22,7 @@ def read_workbook(path: PathLike, header: bool | None) -> tuple[pa.Table, bool]:
     tables = tables or filled
     if len(tables) > 1:
         raise InputError(f"{path}: has tables on the sheets {list(tables)}; save one by itself")
-    rows = [[_cell_text(cell) for cell in row] for sheet in tables.values() for row in sheet]
+    rows = [[cell_text(cell) for cell in row] for sheet in tables.values() for row in sheet]
     if all(map(is_blank, rows[:SAMPLE_ROWS])):
         raise InputError(f"{path}: is empty")
     names, first_row, headerless = find_layout(rows[:SAMPLE_ROWS], header)
@@ -42,7 +43,3 @@ def _read_sheets(path: PathLike) -> dict[str, list[list[Any]]]:
             }
         except Exception as error:  # zipfile passes on those of its decompressors, among others.
             raise InputError(f"{path}: is not a whole workbook ({error})") from error
-
-
-def _cell_text(cell: object) -> str:
-    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
