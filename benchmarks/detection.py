@@ -23,10 +23,10 @@ from benchmarks.detection_data import (
     Case,
     labels_of,
     read_case,
-    spread,
     synthetic_case,
 )
 from benchmarks.measure import json_loop, print_table, run_provgraph
+from benchmarks.seeds import spread
 from provgraph import metrics
 from provgraph.detect.default import Settings, Survey
 from provgraph.detect.forms import FORMS
@@ -114,7 +114,12 @@ def results() -> None:
             runs.append([len(scores), case.average_precision(scores), ndcg, found, attacks])
         size, precision, ndcg, found, attacks = np.transpose(runs)
         top = f"{found.mean():.3g} of {attacks.mean():.3g}"
-        return [name, f"{size.mean():,.0f}", spread(precision), spread(ndcg), top]
+        return [
+            name,
+            f"{size.mean():,.0f}",
+            *(spread(each, 2, ddof=0) for each in (precision, ndcg)),
+            top,
+        ]
 
     def rows():
         captures = {name: read_case(log) for name, log in CAPTURES.items()}

@@ -1,7 +1,6 @@
 """The labelled data on which detectors are measured."""
 
 import tempfile
-from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,8 +50,3 @@ def synthetic_case(attack: str | None, seed: int) -> Case:
     with tempfile.TemporaryDirectory() as folder:
         demo = write_demo(folder, seed=seed, attack=attack)
         return Case.of(pg.read_trace(demo.log), demo.labels)
-
-
-def spread(values: Iterable[float]) -> str:
-    values = list(values)
-    return f"{np.mean(values):.2f}" + (f" ± {np.std(values):.2f}" if len(values) > 1 else "")

@@ -12,8 +12,9 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 
 import provgraph as pg
-from benchmarks.detection_data import E1, Case, read_case, spread
+from benchmarks.detection_data import E1, Case, read_case
 from benchmarks.measure import print_table
+from benchmarks.seeds import spread
 from provgraph import registry
 from provgraph.features.encoding import NOT_APPLICABLE
 from provgraph.features.events import event_table
@@ -101,11 +102,17 @@ def main() -> None:
         yield "0%", "", f"{intact:.2f}", "", ""
         for share in arguments.shares:
             left, _ = measure(share, None)
-            yield f"{share:.0%}", "none", spread(left), "", ""
+            yield f"{share:.0%}", "none", spread(left, 2, ddof=0), "", ""
             for name in arguments.imputers:
                 results, seconds = measure(share, name)
                 won = (np.mean(results) - np.mean(left)) / (intact - np.mean(left))
-                yield f"{share:.0%}", name, spread(results), f"{won:.0%}", f"{seconds:.0f}"
+                yield (
+                    f"{share:.0%}",
+                    name,
+                    spread(results, 2, ddof=0),
+                    f"{won:.0%}",
+                    f"{seconds:.0f}",
+                )
 
     print_table(["Hidden", "Imputer", "Average precision", "Loss won back", "CPU seconds"], rows())
 

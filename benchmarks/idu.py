@@ -22,6 +22,7 @@ from xgboost import XGBClassifier
 from benchmarks import flows
 from benchmarks.flows import Flows
 from benchmarks.measure import print_table
+from benchmarks.seeds import spread
 from provgraph.classify import IDUDetector, class_metrics, map_tags
 from provgraph.classify.tags import is_benign
 from provgraph.features.numeric import NumericEncoder
@@ -41,7 +42,10 @@ def print_runs(results: Results) -> None:
     tables = {method: 100 * pd.DataFrame(runs) for method, runs in results.items()}
     print_table(
         ["Method", "Runs", *next(iter(tables.values()))],
-        ([method, len(runs), *map(_spread, runs.T.to_numpy())] for method, runs in tables.items()),
+        (
+            [method, len(runs), *(spread(runs[name], 2) for name in runs)]
+            for method, runs in tables.items()
+        ),
     )
 
 
@@ -55,10 +59,6 @@ def print_classes(tables: list[pd.DataFrame]) -> None:
             for name, rows, *values in mean.itertuples()
         ),
     )
-
-
-def _spread(values: np.ndarray) -> str:
-    return f"{values.mean():.2f}" + (f" ± {values.std(ddof=1):.2f}" if len(values) > 1 else "")
 
 
 def _splits(part: str, runs: int) -> Iterator[tuple[int, Flows, Flows]]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from benchmarks import views_active, views_plots, views_speed
 from benchmarks.measure import print_table
+from benchmarks.seeds import spread
 from benchmarks.views_data import PAPER_ADAEN, PAPER_VIEWS, paper_task
 from provgraph import registry
 from provgraph.metrics import ndcg
@@ -30,7 +31,7 @@ def detectors(seeds: int, plots: Path | None) -> None:
                 runs[-1].append([ndcg(attacks, scores, n_attacks=n) for n in (None, n_labelled)])
         present, labelled = np.transpose(runs, (2, 0, 1))
         means[title] = present.mean(axis=0)
-        spreads = (views_active.spread(each.mean(axis=1)) for each in (present, labelled))
+        spreads = (spread(each.mean(axis=1)) for each in (present, labelled))
         rows.append([title, *(f"{value:.2f}" for value in means[title]), *spreads])
     rows.append(
         ["ADAEN, paper", *(f"{v:.2f}" for v in PAPER_ADAEN), "", f"{np.mean(PAPER_ADAEN):.2f}"]

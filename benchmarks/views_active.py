@@ -9,6 +9,7 @@ import numpy as np
 import provgraph as pg
 from benchmarks import views_plots
 from benchmarks.measure import DATA, print_table
+from benchmarks.seeds import spread
 from benchmarks.views_data import (
     PAPER_ALADAEN,
     PAPER_VIEWS,
@@ -30,12 +31,6 @@ RECALL = 0.8
 LOGS = ("cadets-sensor/e1_stretch.json.xz", "sysmon/campaign_01.zip", "sysmon/campaign_02.zip")
 # Not the seed of the logs on which the settings were chosen.
 DEMO_SEED = 11
-
-
-def spread(values: np.ndarray, digits: int = 3) -> str:
-    """Return the mean and, for several seeds, the standard deviation."""
-    mean = f"{np.mean(values):.{digits}f}"
-    return mean if len(values) == 1 else f"{mean} ± {np.std(values, ddof=1):.{digits}f}"
 
 
 def aladaen(seeds: int, plots: Path | None) -> None:

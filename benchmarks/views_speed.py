@@ -13,7 +13,8 @@ from scipy import sparse
 
 import provgraph as pg
 from benchmarks.measure import DATA, print_table, run_python
-from benchmarks.views_active import LOGS, spread
+from benchmarks.seeds import spread
+from benchmarks.views_active import LOGS
 from benchmarks.views_data import ADAPT, paper_task
 from provgraph import registry
 from provgraph.detect import ADAEN

@@ -1,0 +1,12 @@
+"""Results over several seeds, as cells of a table."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+
+def spread(values: Iterable[float], digits: int = 3, *, ddof: int = 1) -> str:
+    """Return the mean and, for several seeds, the standard deviation."""
+    values = list(values)
+    mean = f"{np.mean(values):.{digits}f}"
+    return mean if len(values) == 1 else f"{mean} ± {np.std(values, ddof=ddof):.{digits}f}"
