@@ -7,6 +7,7 @@ It needs 16 GB of disk. `--logs` keeps the generated logs there for the next run
 
 import argparse
 import filecmp
+import os
 import subprocess
 import sys
 import tempfile
@@ -68,8 +69,10 @@ def ingest(parts: list[Path], tenth: list[Path], work: Path) -> Iterator[Row]:
 
     local = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     with LocalCluster(n_workers=2, **local) as cluster:
+        before = _cpu_seconds_of_children()
         cost = run_provgraph(*command, "--scheduler", cluster.scheduler_address)
-    yield "With two workers on the same two cores", cost, _same(store, other)
+        own = f"{_cpu_seconds_of_children() - before:.0f} CPU s in the command"
+    yield "With two workers on the same two cores", cost, f"{_same(store, other)}; {own}"
 
     if len(parts) > 1:
         run_provgraph("ingest", *parts[:-1], "--out", other)
@@ -102,6 +105,10 @@ def methods(parts: list[Path], tenth: list[Path], work: Path) -> Iterator[Row]:
 def _quality(out: Path, parts: list[Path]) -> str:
     result = pg.evaluate(pd.read_csv(out / "ranking.csv"), parts[0].with_name("labels.csv"))
     return f"average precision {result['average_precision']:.2f}"
+
+
+def _cpu_seconds_of_children() -> float:
+    return os.times().children_user + os.times().children_system
 
 
 def _same(store: Path, other: Path) -> str:

@@ -49,7 +49,7 @@ class Causes:
         graph = activity.graph
         self._parents = graph.parents
         self._starts = activity.starts
-        self._log_start = min((e.start for e in graph.ledger.inputs if e.start), default=0)
+        self._log_start = graph.ledger.start or 0
         children = np.flatnonzero(self._parents >= 0)
         self._children = children[np.lexsort([self._starts[children], self._parents[children]])]
         self._sorted_parents = self._parents[self._children]

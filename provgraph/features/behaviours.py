@@ -17,6 +17,7 @@ from provgraph.features.groups import Groups, group_rows, pairs
 from provgraph.graph.pool import Pool
 from provgraph.graph.provenance import ProvenanceGraph
 from provgraph.memory import release_freed
+from provgraph.times import SECOND
 
 # Each feature is the rarity of one combination of an event's aspects.
 FEATURES = {
@@ -33,7 +34,7 @@ FEATURES = {
 }
 
 _ASPECTS = ("type", "program", "parent", "grandparent", "user", "size", "target", "place")
-_MINUTE = 60_000_000_000
+_MINUTE = 60 * SECOND
 # Systems hand out ports from here up at random.
 _FIRST_CLIENT_PORT = 10_000
 

@@ -16,6 +16,7 @@ from provgraph.graph.edges import flow_edges, type_codes
 from provgraph.graph.provenance import ProvenanceGraph, instant
 from provgraph.graph.schema import EVENT_TYPES, NODE_REFERENCES, type_code, type_mask
 from provgraph.labels import normalize_ids
+from provgraph.times import FOREVER
 
 Result = TypeVar("Result")
 
@@ -28,7 +29,6 @@ _OPEN = type_code("OPEN")
 _PRIORITY = type_mask(["FORK", "CLONE", "EXECUTE"]) * 1 - type_mask(["MMAP", "LOADLIBRARY"])
 _TOTALS = {"count": "sum", "size": "sum", "first": "min", "last": "max", "event": "min"}
 _STEP_KEYS = ("source", "target", "code")
-_FOREVER = np.iinfo(np.int64).max
 
 
 class Chain(NamedTuple):
@@ -145,15 +145,15 @@ def _trace(
     for name, limit in {"depth": depth, "fan_out": fan_out, "max_nodes": max_nodes}.items():
         if limit is not None and limit < 1:
             raise InputError(f"{name} must be at least 1, not {limit}")
-    start = -_FOREVER if span[0] is None else instant(span[0]).value
-    end = _FOREVER if span[1] is None else instant(span[1]).value
+    start = -FOREVER if span[0] is None else instant(span[0]).value
+    end = FOREVER if span[1] is None else instant(span[1]).value
     near, far = ("target", "source") if backward else ("source", "target")
 
     # A forward trace is a backward one with the clock reversed: a step may be followed if its
     # `clock` is no later than the deadline of its near end, and sets the deadline of its far end.
     origin = find_node(graph, node)
-    deadline = np.full(graph.n_nodes + 1, -_FOREVER)
-    deadline[origin] = _FOREVER
+    deadline = np.full(graph.n_nodes + 1, -FOREVER)
+    deadline[origin] = FOREVER
     hops = np.full(graph.n_nodes + 1, -1)
     hops[origin] = 0
     frontier = hops == 0

@@ -3,9 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from provgraph.graph.schema import EVENT_TYPES, type_mask
+from provgraph.graph.schema import TYPE_CODES, type_mask
 
-_TYPE_CODES = {name: code for code, name in enumerate(EVENT_TYPES)}
 # What `object2` is here: the loader, the new connection, the file sent, the new directory.
 _SECOND_IS_INBOUND = type_mask(["EXECUTE", "ACCEPT", "SENDTO", "MODIFY_PROCESS"])
 _OBJECT_FEEDS_SECOND = type_mask(["FLOWS_TO", "RENAME", "LINK", "UPDATE", "SPLICE", "TEE"])
@@ -16,7 +15,7 @@ _BETWEEN_OBJECTS = type_mask(["FLOWS_TO", "ADD_OBJECT_ATTRIBUTE"])
 
 def type_codes(types: pd.Series) -> np.ndarray:
     """Return the position in `EVENT_TYPES` of each value of a categorical `type` column."""
-    codes = np.array([_TYPE_CODES[name] for name in types.array.categories.tolist()], np.int8)
+    codes = np.array([TYPE_CODES[name] for name in types.array.categories.tolist()], np.int8)
     return codes.take(types.array.codes)
 
 

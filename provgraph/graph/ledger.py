@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from provgraph.times import SECOND
+
 if TYPE_CHECKING:
     from provgraph.graph.batch import Batch
 
 # Times in the first year of the epoch come from unset clocks, and say nothing of a log's span.
-_FIRST_REAL_TIME = 365 * 86_400 * 10**9
+_FIRST_REAL_TIME = 365 * 86_400 * SECOND
 _MAX_PROBLEMS = 20
 
 
@@ -72,6 +74,14 @@ class Ledger:
     @property
     def records(self) -> int:
         return sum(entry.records for entry in self.inputs)
+
+    @property
+    def start(self) -> int | None:
+        return min((entry.start for entry in self.inputs if entry.start), default=None)
+
+    @property
+    def end(self) -> int | None:
+        return max((entry.end for entry in self.inputs if entry.end), default=None)
 
     @property
     def skipped(self) -> dict[str, int]:

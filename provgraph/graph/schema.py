@@ -34,11 +34,12 @@ EVENT_TYPES = tuple(
     VMSPLICE WAIT WRITE WRITE_SOCKET_PARAMS
     """.split()  # noqa: SIM905
 )
+TYPE_CODES = {name: code for code, name in enumerate(EVENT_TYPES)}
 
 
 def type_code(name: str) -> int:
     """Return the position in `EVENT_TYPES` of a name given without its prefix, such as "READ"."""
-    return EVENT_TYPES.index(f"EVENT_{name}")
+    return TYPE_CODES[f"EVENT_{name}"]
 
 
 def type_mask(names: Iterable[str]) -> np.ndarray:

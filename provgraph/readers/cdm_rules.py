@@ -8,7 +8,7 @@ import numpy as np
 from provgraph.graph import batch
 from provgraph.graph.batch import Batch, Events
 from provgraph.graph.pool import NULL, Pool, factorize
-from provgraph.graph.schema import EVENT_TYPES, INBOUND, Kind, type_code, type_mask
+from provgraph.graph.schema import INBOUND, TYPE_CODES, Kind, type_code, type_mask
 from provgraph.readers.fields import RawRecords, Selection
 from provgraph.readers.keys import base_name, first_of
 from provgraph.readers.usage import USES_SOCKET, object_kinds
@@ -28,8 +28,7 @@ _RECORD_KINDS = {
     "MemoryObject": Kind.MEMORY,
     "SrcSinkObject": Kind.OTHER,
 }
-_EVENT_TYPES = {name: code for code, name in enumerate(EVENT_TYPES)}
-_EVENT_TYPES["EVENT_FNCTL"] = type_code("FCNTL")
+_EVENT_TYPES = TYPE_CODES | {"EVENT_FNCTL": type_code("FCNTL")}
 
 _STARTS_PROGRAM = type_mask(["FORK", "CLONE", "EXECUTE"])
 _TRACE_CONTINUES_PROCESS = type_mask(["EXECUTE", "CHANGE_PRINCIPAL"])

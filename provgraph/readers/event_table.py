@@ -22,7 +22,7 @@ from provgraph.readers.keys import (
     whole_numbers,
 )
 from provgraph.readers.usage import object_kinds
-from provgraph.tables import find_column, parse_numbers, parse_times, require_column
+from provgraph.tables import cell_text, find_column, parse_numbers, parse_times, require_column
 
 # Each column's name, then other names under which it is found.
 REQUIRED = {
@@ -165,7 +165,7 @@ def _named_columns(table: pd.DataFrame, source: str, columns: Mapping[str, str])
 
 def _codes(pool: Pool, column: pd.Series) -> np.ndarray:
     positions, distinct = pd.factorize(column)
-    texts = [str(int(v) if isinstance(v, float) and v.is_integer() else v) for v in distinct]
+    texts = list(map(cell_text, distinct))
     # A column of pids with gaps arrives as floats, or was saved as such.
     texts = [
         whole[1] if (whole := _WHOLE.fullmatch(text)) else text for text in map(str.strip, texts)

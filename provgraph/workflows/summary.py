@@ -46,8 +46,8 @@ def summarise(nodes: pa.Table, ledger: Ledger) -> dict[str, Any]:
         "placeholders": ledger.placeholders,
         "folded": ledger.folded,
         "redeclared": ledger.redeclared,
-        "start": utc(min((e.start for e in ledger.inputs if e.start), default=None), "ns"),
-        "end": utc(max((e.end for e in ledger.inputs if e.end), default=None), "ns"),
+        "start": utc(ledger.start, "ns"),
+        "end": utc(ledger.end, "ns"),
         "inputs": [
             {**vars(entry), "start": utc(entry.start, "ns"), "end": utc(entry.end, "ns")}
             for entry in ledger.inputs

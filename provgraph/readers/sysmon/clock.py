@@ -5,9 +5,10 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 
 from provgraph.graph.pool import NULL, Pool
+from provgraph.times import SECOND
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MINUTE = 60 * 10**9
+_MINUTE = 60 * SECOND
 _ZONE_STEP = 15 * _MINUTE
 
 
