@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -19,6 +20,7 @@ Result = TypeVar("Result")
 # Results are consumed by one thread, which keeps up with about this many others.
 _MAX_THREADS = 6
 _PATIENCE_SECONDS = 30
+_LOST = "the dask scheduler was lost, or the work was cancelled"
 
 
 def in_order(
@@ -33,7 +35,7 @@ def in_order(
         return
     n_threads = min(os.cpu_count() or 1, _MAX_THREADS)
     with ThreadPoolExecutor(n_threads) as executor:
-        yield from _results(map(executor.submit, tasks), n_threads + 1)
+        yield from map(Future.result, _ahead(map(executor.submit, tasks), n_threads + 1))
 
 
 @contextmanager
@@ -46,6 +48,8 @@ def connecting(address: str | None) -> Iterator[Client | None]:
         from distributed import Client
     except ImportError as error:
         raise InputError('--scheduler needs dask; install it: pip install ".[cluster]"') from error
+    # dask would log tracebacks of the failures that reach the user as one message.
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
     try:
         client = Client(address, set_as_default=False)
     except (OSError, ValueError) as error:
@@ -62,28 +66,50 @@ def require_shared(*paths: str | os.PathLike[str]) -> None:
 
 
 def _on_cluster(tasks: Iterable[Callable[[], Result]], client: Client) -> Iterator[Result]:
-    from distributed import KilledWorker
+    from distributed import KilledWorker, wait
 
+    with _asking_scheduler():
+        n_ahead = 2 * _count_threads(client)
     try:
-        client.wait_for_workers(1, timeout=_PATIENCE_SECONDS)
-    except TimeoutError as error:
-        raise ProvgraphError("the dask scheduler has no workers") from error
-    futures = (client.submit(task, pure=False) for task in tasks)
-    try:
-        yield from _results(futures, 2 * sum(client.nthreads().values()))
+        for future in _ahead((client.submit(task, pure=False) for task in tasks), n_ahead):
+            while not future.done():
+                with _asking_scheduler():
+                    try:
+                        wait(future, timeout=_PATIENCE_SECONDS)
+                    except TimeoutError:
+                        _count_threads(client)
+            yield future.result()
     except KilledWorker as error:
         raise ProvgraphError(
             "dask workers died again and again on one part, perhaps for lack of memory"
         ) from error
     except CancelledError as error:
-        raise ProvgraphError("the dask scheduler was lost, or the work cancelled") from error
+        raise ProvgraphError(_LOST) from error
 
 
-def _results(futures: Iterator[Any], n_ahead: int) -> Iterator[Any]:
+def _count_threads(client: Client) -> int:
+    try:
+        client.wait_for_workers(1, timeout=_PATIENCE_SECONDS)
+    except TimeoutError as error:
+        message = f"the dask scheduler has had no workers for {_PATIENCE_SECONDS} seconds"
+        raise ProvgraphError(message) from error
+    return sum(client.nthreads().values())
+
+
+@contextmanager
+def _asking_scheduler() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, RuntimeError, CancelledError) as error:
+        raise ProvgraphError(_LOST) from error
+
+
+def _ahead(futures: Iterator[Any], n_ahead: int) -> Iterator[Any]:
+    """Yield each future once `n_ahead` more have been started, or all."""
     running: deque[Any] = deque()
     for future in futures:
         running.append(future)
         if len(running) > n_ahead:
-            yield running.popleft().result()
+            yield running.popleft()
     while running:
-        yield running.popleft().result()
+        yield running.popleft()

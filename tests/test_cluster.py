@@ -8,17 +8,19 @@ import pytest
 from distributed import Client, LocalCluster
 
 import provgraph as pg
+from provgraph import parallel
 from provgraph.graph import builder
 from provgraph.readers import cdm_rules
 from provgraph.synthetic import write_demo
 from tests.readers.cdm_logs import reads, write_json
 from tests.readers.stores import files_of, write_days
 
+LOCAL = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+
 
 @pytest.fixture(scope="module")
 def client():
-    local = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-    with LocalCluster(n_workers=2, **local) as cluster, Client(cluster) as client:
+    with LocalCluster(n_workers=2, **LOCAL) as cluster, Client(cluster) as client:
         yield client
 
 
@@ -107,6 +109,18 @@ def test_a_file_that_workers_cannot_see_is_named(client, logs, tmp_path):
     (tmp_path / "store").rename("elsewhere")
     with pytest.raises(pg.InputError, match=r"part-00000\.parquet: a worker cannot see"):
         pg.process_views(graph, client=client)
+
+
+def test_the_loss_of_every_worker_ends_the_wait(monkeypatch):
+    monkeypatch.setattr(parallel, "_PATIENCE_SECONDS", 1)
+    with LocalCluster(n_workers=1, processes=False, protocol="tcp", **LOCAL) as cluster:
+
+        def tasks():
+            cluster.sync(cluster.workers[0].close)
+            yield int
+
+        with Client(cluster) as client, pytest.raises(pg.ProvgraphError, match="no workers"):
+            list(parallel.in_order(tasks(), client))
 
 
 def test_an_address_that_is_none_is_one_message(cli, logs):

@@ -37,7 +37,7 @@ class EventTables:
         # The extra last entry serves row -1, "no node".
         self._is_file = np.zeros(graph.n_nodes + 1, dtype=bool)
         self._is_file[graph.rows_of_kind("file")] = True
-        self._is_recorded = cache(self._scan_for)
+        self.first_recorded = cache(self._first_recorded)
 
     def of(self, runs: Iterable[range]) -> pd.DataFrame:
         """Return some runs of rows, one after the other."""
@@ -65,7 +65,7 @@ class EventTables:
         for column, applicable in applies.items():
             cells = events[column]
             irrelevant = cells.isna().to_numpy()
-            if not irrelevant.all() or self._is_recorded(column):
+            if not irrelevant.all() or self.first_recorded(column) is not None:
                 irrelevant = irrelevant & np.logical_not(applicable)
             if column == "size":
                 events[column] = cells.mask(irrelevant, 0)
@@ -75,7 +75,10 @@ class EventTables:
                 events[column] = cells.cat.remove_unused_categories()
         return events
 
-    def _scan_for(self, column: str) -> bool:
-        cells = (batch[column] for batch in self._graph.event_batches([column]))
-        is_node = column in NODE_REFERENCES
-        return any((each >= 0 if is_node else each.notna()).any() for each in cells)
+    def _first_recorded(self, column: str) -> int | None:
+        """Return the first row in which the log gives a column a value, if it ever does."""
+        for batch in self._graph.event_batches([column]):
+            has_value = batch[column] >= 0 if column in NODE_REFERENCES else batch[column].notna()
+            if has_value.any():
+                return int(has_value.idxmax())
+        return None

@@ -20,7 +20,11 @@ _MAX_PROBLEMS = 20
 
 @dataclass
 class InputLedger:
-    """One file or archive member. `start` and `end` are nanoseconds in UTC."""
+    """One file or archive member. `start` and `end` are nanoseconds in UTC.
+
+    `mark` is how it is recognised if it is given again: the `bytes` and `crc32` of its content, the
+    `head_crc32` of the beginning, and its `first_event`.
+    """
 
     name: str
     format: str
@@ -30,6 +34,7 @@ class InputLedger:
     problems: list[str] = field(default_factory=list)
     start: int | None = None
     end: int | None = None
+    mark: dict[str, Any] = field(default_factory=dict)
 
     def add(self, batch: Batch) -> None:
         """Count a batch of this input, keeping the first few descriptions of damage."""

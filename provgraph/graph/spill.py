@@ -28,7 +28,7 @@ class Spill:
         self._tables.append(table)
         if self._writer is None and sum(map(len, self._tables)) > _MAX_ROWS_IN_MEMORY:
             self._writer = StoreWriter(Path(tempfile.mkdtemp(prefix="provgraph-")))
-            weakref.finalize(self._writer, shutil.rmtree, self._writer.folder, ignore_errors=True)
+            self._removal = weakref.finalize(self, _remove, self._writer)
         while self._writer is not None and self._tables:
             self._writer.add_events(self._tables.pop(0))
 
@@ -41,5 +41,11 @@ class Spill:
             self._writer.rewrite_events(mend)
         self._writer.wait()
         events = store.open_events(self._writer.parts)
-        weakref.finalize(events, self._writer.close)
+        self._removal.detach()
+        weakref.finalize(events, _remove, self._writer)
         return events
+
+
+def _remove(writer: StoreWriter) -> None:
+    writer.close()
+    shutil.rmtree(writer.folder, ignore_errors=True)

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from provgraph.errors import InputError
 from provgraph.graph.ledger import Ledger
 from provgraph.graph.schema import EVENT_SCHEMA, NODE_SCHEMA
-from provgraph.output import PathLike
+from provgraph.output import PathLike, require_folder
 
 if TYPE_CHECKING:
     import pyarrow.dataset as ds
@@ -118,6 +118,7 @@ def require_replaceable(path: Path) -> None:
         return
     if not path.is_dir():
         raise InputError(f"{path}: is a file; a store is a folder")
+    require_folder(path)
     if path.samefile(Path.cwd()) or path.is_mount():
         raise InputError(f"{path}: a store cannot take this folder's place; name one within it")
     for entry in path.rglob("*"):

@@ -97,6 +97,7 @@ class StoreWriter:
             self._writing.popleft().result()
 
     def close(self) -> None:
+        """Return once nothing is being written, whether or not that succeeded."""
         self._executor.shutdown()
 
 

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow.parquet as pq
+from isal.isal_zlib import crc32
 
 import provgraph
 from provgraph.graph import store
 from provgraph.graph.state import Known
 from provgraph.graph.store_writer import CHECKPOINT, StoreWriter
 from provgraph.output import write_json
-from provgraph.readers.held import Mark
 from provgraph.readers.plan import Plan
 from provgraph.readers.reading import Position
 
@@ -39,8 +39,7 @@ class Checkpoints:
         self._work, self._units = work, plan.units
         # Noted now, as a file that changes while it is read must not pass for the same later.
         self._inputs = [
-            [[s.name, s.file.stat().st_mtime_ns, Mark.of(s)] for s in unit.sources]
-            for unit in plan.units
+            [[s.name, s.stamp, crc32(s.head), s.start] for s in unit.sources] for unit in plan.units
         ]
         self._settings = [provgraph.__version__, settings]
         self._due = time.monotonic() + _LEAST_SECONDS

@@ -37,7 +37,7 @@ def write_store(
     """Do the work of `provgraph.ingest`."""
     with creating(out, resuming=True) as work:
         held = Held(out if append and store.is_store(out) else None)
-        with planning(logs, columns, held.is_new) as plan:
+        with planning(logs, columns, held.has_news) as plan:
             if not plan.units:
                 shutil.rmtree(work / "store", ignore_errors=True)
                 return held.ledger
@@ -65,6 +65,8 @@ def write_store(
                     tasks_of=tasks_of,
                     reached=reached,
                 )
+                for entry in plan.ledger.inputs[len(held.ledger.inputs) :]:
+                    held.require_no_overlap(entry)
                 if mend := builder.finish(plan.ledger):
                     checkpoints.discard()
                     writer.rewrite_events(mend)

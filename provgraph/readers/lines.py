@@ -50,11 +50,11 @@ def _has_newline(text: np.ndarray) -> bool:
 
 
 def line_runs(source: Source) -> Iterator[Lines]:
-    """Yield all lines of a source, without its byte-order mark."""
-    first, offset, carried = 1, 0, b""
+    """Yield the lines of a source from its `start`, without its byte-order mark."""
     with source.chunks() as chunks:
-        if source.head.startswith(codecs.BOM_UTF8):
-            offset = chunks.read(size=len(codecs.BOM_UTF8))[1]
+        mark_bytes = len(codecs.BOM_UTF8) * source.head.startswith(codecs.BOM_UTF8)
+        first = 1 + chunks.skip(max(mark_bytes, source.start))
+        offset, carried = chunks.offset, b""
         while not chunks.ended:
             buffer, length = chunks.read(carried)
             if chunks.ended and length and buffer[length - 1] != _NEWLINE:

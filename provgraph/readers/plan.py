@@ -58,9 +58,9 @@ class Plan:
 def planning(
     inputs: Sequence[Path | pd.DataFrame],
     columns: Mapping[str, str],
-    is_new: Callable[[Source, str], bool] = lambda source, format_name: True,
+    admits: Callable[[Source, Format], bool] = lambda source, known: True,
 ) -> Iterator[Plan]:
-    """Yield the plan for those logs that `is_new` admits. Its archives stay open in the block."""
+    """Yield the plan for the logs that it `admits`. Its archives stay open in the block."""
     paths = [item for item in inputs if isinstance(item, Path)]
     frames = [item for item in inputs if not isinstance(item, Path)]
     if stores := [path for path in paths if is_store(path)]:
@@ -72,7 +72,7 @@ def planning(
         logs, ignored = _sort_out(sources, columns)
         if not logs and not frames:
             raise InputError(f"{', '.join(map(str, paths)) or 'the input'}: holds no log")
-        plan = _plan([log for log in logs if is_new(log[0], log[1].name)], ignored)
+        plan = _plan([log for log in logs if admits(*log)], ignored)
         for number, frame in enumerate(frames, 1):
             entry = InputLedger(f"DataFrame {number}", _EVENT_TABLE)
             table = Format(_EVENT_TABLE, bool, partial(_frame_tasks, frame, entry.name, columns))
@@ -133,6 +133,8 @@ def _table_tasks(sources: list[Source], columns: Mapping[str, str]) -> Iterator[
     from provgraph.tables import read_table
 
     for source in sources:
+        with source.chunks() as chunks:
+            chunks.skip()  # For its checksum.
         yield from _frame_tasks(read_table(source.name, text=True), source.name, columns, [])
 
 

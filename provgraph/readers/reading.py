@@ -7,10 +7,13 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
+from isal.isal_zlib import crc32
+
 from provgraph.errors import InputError
 from provgraph.graph.batch import Batch, Task
 from provgraph.graph.builder import GraphBuilder
 from provgraph.graph.ledger import InputLedger
+from provgraph.graph.pool import NULL
 from provgraph.parallel import in_order
 from provgraph.progress import progress
 from provgraph.readers.plan import Plan, Unit
@@ -42,9 +45,11 @@ def read_plan(
             cause = (causes or batch.problems)[0]
             raise InputError(f"{cause}. With --skip-invalid, the readable rest is kept.")
         entry = unit.entries[batch.source]
+        _mark(entry, unit, batch)
         batch.source = entry.name
         entry.add(batch)
-        builder.add(batch)
+        if len(batch.entities) or len(batch.events.time):
+            builder.add(batch)
         reached(position)
     _check_result(plan)
 
@@ -56,13 +61,26 @@ def are_parts(one: InputLedger, other: InputLedger) -> bool:
     return is_cdm and series == other_series and numbers != other_numbers
 
 
+def _mark(entry: InputLedger, unit: Unit, batch: Batch) -> None:
+    events = batch.events
+    if len(events.time) and not entry.events:
+        # The ids of a joint format depend on what was read before.
+        subject = NULL if unit.format.joint else events.subject[0]
+        actor = "" if subject == NULL else batch.pool.raw(subject).hex()
+        entry.mark["first_event"] = f"{events.time[0]} {actor}"
+    for source in unit.sources:
+        if source.name == batch.source:
+            entry.mark |= {"bytes": source.n_read, "crc32": source.crc32}
+            entry.mark["head_crc32"] = crc32(source.head)
+
+
 def _batches(
     units: list[Unit], start: Position, tasks_of: Callable[[Unit], Iterable[Task]]
 ) -> Iterator[tuple[Position, Batch]]:
     def tasks() -> Iterator[Callable[[], tuple[Position, Batch]]]:
         for number, unit in islice(enumerate(units), start.unit, None):
             # The same input always gives the same tasks, and making one costs little.
-            own = enumerate(_with_damage(unit, tasks_of), 1)
+            own = enumerate(_with_closing(unit, tasks_of), 1)
             for count, task in islice(own, start.batches if number == start.unit else 0, None):
                 yield partial(lambda place, task: (place, task()), Position(number, count), task)
 
@@ -73,9 +91,11 @@ def _batches(
         yield from in_order(tasks())
 
 
-def _with_damage(unit: Unit, tasks_of: Callable[[Unit], Iterable[Task]]) -> Iterator[Task]:
+def _with_closing(unit: Unit, tasks_of: Callable[[Unit], Iterable[Task]]) -> Iterator[Task]:
     yield from tasks_of(unit)
-    yield from (partial(Batch, s.name, 0, problems=[s.damage]) for s in unit.sources if s.damage)
+    # Only now are a source's damage and its checksum known.
+    for source in unit.sources:
+        yield partial(Batch, source.name, 0, problems=[source.damage] if source.damage else [])
 
 
 def _check_result(plan: Plan) -> None:
@@ -83,7 +103,7 @@ def _check_result(plan: Plan) -> None:
     problems = [problem for entry in entries for problem in entry.problems]
     if problems and all(entry.records == sum(entry.skipped.values()) for entry in entries):
         raise InputError(f"{problems[0]}. No record was readable.")
-    heads = {unit.entries[s.name].name: s.head for unit in plan.units for s in unit.sources}
+    heads = {u.entries[s.name].name: s.head for u in plan.units for s in u.sources if not s.start}
     # DARPA ships each topic as Avro and as JSON, and an archive often lies beside its content.
     by_span: dict[tuple[int | None, ...], InputLedger] = {}
     by_head: dict[bytes | str, InputLedger] = {}

@@ -1,22 +1,25 @@
 """From the paths that a user gives to byte streams: folders, archives, compression and order."""
 
 import io
+import math
 import re
 import tarfile
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import partial
-from itertools import filterfalse
+from functools import cached_property, partial
+from itertools import count, filterfalse
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 import numpy as np
+from isal.isal_zlib import crc32
 from xopen import xopen
 
 from provgraph.errors import InputError
 from provgraph.graph.pool import PADDING
+from provgraph.graph.store import MANIFEST, is_store
 from provgraph.output import is_scratch
 from provgraph.tables import is_table
 
@@ -35,7 +38,8 @@ class Source:
 
     `file` is the file on disk that it is, or is in, and `named` tells whether the user gave it by
     name. `head` is its beginning, by which its format is recognised. `damage` describes a failure
-    to decompress, once reading has met it.
+    to decompress, once reading has met it. `n_read` and `crc32` are of the content that the latest
+    reading has passed. Lines before the byte offset `start` are not wanted.
     """
 
     name: str
@@ -45,7 +49,15 @@ class Source:
     file: Path = field(default_factory=Path)
     head: bytes = b""
     damage: str | None = None
+    n_read: int = 0
+    crc32: int = 0
+    start: int = 0
     on_read: Callable[[float], None] = lambda n_bytes: None
+
+    @cached_property
+    def stamp(self) -> list[int]:
+        """Its stored size and the time of its file's last change."""
+        return [self.size, self.file.stat().st_mtime_ns]
 
     def member(self, name: str, size: int, open_stored: Callable[[], Any]) -> "Source":
         """Return a member of this archive."""
@@ -73,7 +85,7 @@ class Chunks:
         self._source, self._open_stream = source, open_stream
         self._stream = open_stream()
         self._near_damage = False
-        self.offset = 0
+        self.offset = source.n_read = source.crc32 = 0
         self.ended = False
 
     def read(self, carried: bytes = b"", size: int | None = None) -> tuple[np.ndarray, int]:
@@ -87,7 +99,16 @@ class Chunks:
             self.offset += n_read
             length += n_read
         buffer[length : length + PADDING] = 0
+        self._source.n_read = self.offset
+        self._source.crc32 = crc32(buffer[len(carried) : length].data, self._source.crc32)
         return buffer, length
+
+    def skip(self, offset: float = math.inf) -> int:
+        """Read up to a byte offset or the end, and return the number of line ends passed."""
+        n_lines = 0
+        while self.offset < offset and not self.ended:
+            n_lines += self.read_bytes(int(min(CHUNK_BYTES, offset - self.offset))).count(b"\n")
+        return n_lines
 
     def read_bytes(self, size: int) -> bytes:
         """Return the next `size` bytes, or fewer at the end."""
@@ -150,7 +171,18 @@ def open_sources(paths: Iterable[Path]) -> Iterator[list[Source]]:
             for member in members:
                 is_tar = member.head[257:262] == b"ustar"
                 sources += _tar_members(member, archives) if is_tar else [member]
+        # An archive may hold one name twice.
+        names: set[str] = set()
+        for source in sources:
+            source.name = unused_name(source.name, names)
         yield sorted(sources, key=lambda source: (part_order(source.name), source.name))
+
+
+def unused_name(name: str, taken: set[str]) -> str:
+    """Return `name`, numbered if it is taken, and add the result to `taken`."""
+    names = (name if number == 1 else f"{name} ({number})" for number in count(1))
+    taken.add(unused := next(each for each in names if each not in taken))
+    return unused
 
 
 def part_order(name: str) -> tuple[list[str | int], list[int]]:
@@ -172,10 +204,13 @@ def part_order(name: str) -> tuple[list[str | int], list[int]]:
 
 
 def files_within(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Yield a folder's files. Unlike `rglob`, follow links and fail on what may not be listed."""
+    """Yield a folder's files, but not those of stores within it.
+
+    Unlike `rglob`, this follows links and fails on what may not be listed.
+    """
     if (real := folder.resolve()) not in above:
         for entry in sorted(filterfalse(is_scratch, folder.iterdir())):
-            if entry.is_dir():
+            if entry.is_dir() and not (is_store(entry) and (entry / MANIFEST).exists()):
                 yield from files_within(entry, (*above, real))
             elif entry.is_file():
                 yield entry

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.lib.format import read_array, write_array
 
+from provgraph.errors import InputError
 from provgraph.graph.batch import Batch, Events, Task
 from provgraph.graph.pool import Pool
 from provgraph.parallel import in_order, require_shared
@@ -33,6 +34,8 @@ class _Spooled(NamedTuple):
     path: Path
     n_batches: int
     damage: str | None
+    n_read: int
+    crc32: int
 
 
 class Spool:
@@ -40,10 +43,10 @@ class Spool:
 
     def __init__(self, units: list[Unit], client: Client, folder: Path) -> None:
         folder.mkdir()
-        by_file: dict[Path, dict[str, Format]] = {}
+        by_file: dict[Path, dict[str, tuple[Format, int]]] = {}
         for unit in filter(_can_be_spread, units):
             (source,) = unit.sources
-            by_file.setdefault(source.file, {})[source.name] = unit.format
+            by_file.setdefault(source.file, {})[source.name] = unit.format, source.start
         tasks = (
             partial(_decode_file, file.absolute(), str(file), wanted, folder)
             for file, wanted in by_file.items()
@@ -59,7 +62,7 @@ class Spool:
         (source,) = unit.sources
         while source.name not in self._ready:
             self._ready |= next(self._results)
-        path, n_batches, source.damage = self._ready.pop(source.name)
+        path, n_batches, source.damage, source.n_read, source.crc32 = self._ready.pop(source.name)
         with pa.input_stream(path, compression="lz4") as stream:
             for _ in range(n_batches):
                 yield partial(lambda batch: batch, _read_batch(stream))
@@ -72,7 +75,7 @@ def _can_be_spread(unit: Unit) -> bool:
 
 
 def _decode_file(
-    file: Path, given_as: str, wanted: dict[str, Format], folder: Path
+    file: Path, given_as: str, wanted: dict[str, tuple[Format, int]], folder: Path
 ) -> dict[str, _Spooled]:
     require_shared(file, folder)
     spooled = {}
@@ -80,13 +83,18 @@ def _decode_file(
         for source in sources:
             source.name = given_as + source.name.removeprefix(str(file))
             if source.name in wanted:
+                known, source.start = wanted[source.name]
                 # A name of its own, since a worker that was given up for lost may still write.
                 path, n_batches = folder / uuid.uuid4().hex, 0
                 with pa.output_stream(path, compression="lz4") as stream:
-                    for task in wanted[source.name].read([source]):
+                    for task in known.read([source]):
                         _write_batch(task(), stream)
                         n_batches += 1
-                spooled[source.name] = _Spooled(path, n_batches, source.damage)
+                spooled[source.name] = _Spooled(
+                    path, n_batches, source.damage, source.n_read, source.crc32
+                )
+    if absent := wanted.keys() - spooled.keys():
+        raise InputError(f"{min(absent)}: a worker does not find this in its copy of {given_as}")
     return spooled
 
 

@@ -1,7 +1,7 @@
 """The causal pipeline's first step: imputing a log's events, a window of them at a time."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import Any, Literal, cast
 
@@ -35,8 +35,7 @@ class ImputedWindows:
         model, tables, events = self._model, EventTables(self._graph), range(self._graph.n_events)
         n_windows = -(-len(events) // _WINDOW_ROWS)
         if model is not None and n_windows > 1:
-            starts = np.linspace(0, len(events) - _STRETCH_ROWS, _STRETCHES).astype(int)
-            sample = tables.of(events[start:][:_STRETCH_ROWS] for start in starts)
+            sample = _sample(tables, events)
             model.fit(sample[~_repeats_a_gap(sample)])
         for start, stop in pairwise(np.linspace(0, len(events), n_windows + 1).astype(int)):
             table = tables.of([events[start:stop]])
@@ -61,6 +60,18 @@ class ImputedWindows:
             "cells_imputed_by_column": dict(imputed),
             "causal_matrix": matrix,
         }
+
+
+def _sample(tables: EventTables, events: range) -> pd.DataFrame:
+    def stretches(starts: Iterable[int]) -> pd.DataFrame:
+        return tables.of(events[start:][:_STRETCH_ROWS] for start in sorted(starts))
+
+    starts = np.linspace(0, len(events) - _STRETCH_ROWS, _STRETCHES).astype(int).tolist()
+    sample = stretches(starts)
+    # An imputer leaves a column alone if it has never seen a value in it.
+    unseen = sample.columns[(sample.isna() | sample.isin([NOT_APPLICABLE])).all()]
+    more = {row for row in map(tables.first_recorded, unseen) if row is not None}
+    return stretches({*starts, *more}).reset_index(drop=True) if more else sample
 
 
 def _lacks_only_its_path(table: pd.DataFrame) -> pd.Series:

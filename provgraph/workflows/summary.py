@@ -49,7 +49,8 @@ def summarise(nodes: pa.Table, ledger: Ledger) -> dict[str, Any]:
         "start": utc(ledger.start, "ns"),
         "end": utc(ledger.end, "ns"),
         "inputs": [
-            {**vars(entry), "start": utc(entry.start, "ns"), "end": utc(entry.end, "ns")}
+            {name: value for name, value in vars(entry).items() if name != "mark"}
+            | {"start": utc(entry.start, "ns"), "end": utc(entry.end, "ns")}
             for entry in ledger.inputs
         ],
         "ignored": ledger.ignored,

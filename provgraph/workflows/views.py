@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from provgraph.features.view_files import view_paths, write_views
@@ -42,7 +42,10 @@ def _reading(
         yield read_inputs(inputs, skip_invalid=skip_invalid)
         return
     # Workers can reach events only in a store, and see the results' folder but not our own /tmp.
-    out.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".partial-", dir=out) as folder:
-        ingest(inputs, out=Path(folder, "store"), skip_invalid=skip_invalid, client=client)
-        yield read_trace(Path(folder, "store"))
+    store = out / ".partial-events"
+    # A kill leaves this or its work folder, which the next run replaces or resumes.
+    ingest(inputs, out=store, skip_invalid=skip_invalid, client=client)
+    try:
+        yield read_trace(store)
+    finally:
+        shutil.rmtree(store)

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tarfile
 import tempfile
 from itertools import count
 
@@ -118,19 +119,82 @@ def test_a_rotated_log_is_known_by_content_and_its_name_can_recur(tmp_path, stor
     assert pg.read_trace(store).events["source"].tolist() == [str(log)] * 5 + [f"{log} (2)"] * 3
 
 
-@pytest.mark.parametrize("form", ["grown", "compressed", "as Avro"])
-def test_events_that_the_store_holds_are_never_added_again(tmp_path, store, form):
-    log = write_json(tmp_path / "log.json", reads(5))
+def test_a_live_audit_folder_can_be_added_as_it_grows_rotates_and_moves(tmp_path, store):
+    calls = auditd_logs.download(auditd_logs.Kernel())
+    whole = pg.read_trace(auditd_logs.write(tmp_path / "whole.log", *calls))
+    live = auditd_logs.write(tmp_path / "live/audit.log", *calls[:3])
+    pg.ingest(live.parent, out=store)
+
+    auditd_logs.write(live, *calls[:6])
+    pg.ingest(live.parent, out=store, append=True)
+    packed = gzip.compress(auditd_logs.write(live, *calls[:8]).read_bytes())
+    live.with_name("audit.log.1.gz").write_bytes(packed)
+    auditd_logs.write(live, *calls[8:10])
+    pg.ingest(live.parent, out=store, append=True)
+    auditd_logs.write(live.with_name("audit.log.2"), *calls[10:])
+    pg.ingest(live.parent.rename(tmp_path / "moved"), out=store, append=True)
+
+    found = pg.read_trace(store)
+    assert found.node_table.equals(whole.node_table)
+    assert found.ledger.records == whole.ledger.records
+    columns = whole.events.columns.drop(["source", "record"])
+    pd.testing.assert_frame_equal(found.events[columns], whole.events[columns])
+    assert found.events["record"][:9].equals(whole.events["record"][:9])
+
+
+def test_a_rotated_cdm_file_is_no_new_part(tmp_path, store):
+    log = write_json(tmp_path / "cdm.json", reads(500))
+    pg.ingest(log, out=store)
+    older = tmp_path / "cdm.json.1"
+    older.write_bytes(log.read_bytes())
+    pg.ingest(older, write_json(log, reads(3, 500)), out=store, append=True)
+    assert pg.read_trace(store).n_events == 503
+
+
+def _table(path, count):
+    table = pd.DataFrame({"time": range(1_700_000_000, 1_700_000_000 + count)})
+    table.assign(process="p", type="read", object="/f").to_parquet(path)
+
+
+@pytest.mark.parametrize("form", ["shorter", "changed far in", "as Avro", "grown Avro", "table"])
+def test_a_log_that_overlaps_a_held_one_in_another_way_is_refused(tmp_path, store, form):
+    log = tmp_path / ("log.parquet" if form == "table" else "log")
+    first, second = {
+        "shorter": (lambda: write_json(log, reads(500)), lambda: write_json(log, reads(5))),
+        "changed far in": (
+            lambda: write_json(log, reads(500)),
+            lambda: write_json(log, reads(499) + reads(1, 849)),
+        ),
+        "as Avro": (lambda: write_json(log, reads(5)), lambda: write_avro(log, reads(9))),
+        "grown Avro": (lambda: write_avro(log, reads(5)), lambda: write_avro(log, reads(9))),
+        "table": (lambda: _table(log, 5), lambda: _table(log, 9)),
+    }[form]
+    first()
     pg.ingest(log, out=store)
     before = files_of(store)
-    if form == "compressed":
-        log.write_bytes(gzip.compress(log.read_bytes()))
-    else:
-        write_json(log, reads(9)) if form == "grown" else write_avro(log, reads(5))
+    second()
 
-    with pytest.raises(pg.InputError, match=r"count twice|same events"):
+    with pytest.raises(pg.InputError, match="count twice"):
         pg.ingest(log, out=store, append=True)
     assert files_of(store) == before
+
+
+def test_an_older_file_cannot_follow_one_that_depends_on_it(days, tmp_path, store):
+    calls = auditd_logs.download(auditd_logs.Kernel())
+    pg.ingest(days[1], auditd_logs.write(tmp_path / "audit.log", *calls[6:]), out=store)
+    for older in (days[0], auditd_logs.write(tmp_path / "audit.log.1", *calls[:6])):
+        with pytest.raises(pg.InputError, match="without --append"):
+            pg.ingest(older, out=store, append=True)
+
+
+def test_a_store_among_its_logs_and_a_name_twice_in_a_tar_do_no_harm(tmp_path):
+    (tmp_path / "in").mkdir()
+    with tarfile.open(tmp_path / "in/logs.tar", "w") as archive:
+        for first in (0, 5):
+            archive.add(write_json(tmp_path / "x.json", reads(5, first)), "x.json")
+    for append in (False, False, True):
+        ledger = pg.ingest(tmp_path / "in", out=tmp_path / "in/store", append=append)
+        assert ([entry.events for entry in ledger.inputs], ledger.ignored) == ([5, 5], [])
 
 
 def test_a_failed_append_leaves_the_store_though_its_events_were_to_be_rewritten(

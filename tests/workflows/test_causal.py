@@ -2,6 +2,8 @@ import json
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset as ds
 import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier
 
@@ -184,3 +186,17 @@ def test_windows_keep_what_was_recorded_and_give_an_unnamed_file_one_path(graph,
     lost = table["path"].isna() & table.drop(columns="path").notna().all(axis=1)
     guesses = windows[0][lost[windows[0].index]].groupby("object")["path"]
     assert guesses.size().max() > guesses.nunique().max() == 1
+
+
+def test_a_column_that_the_even_stretches_miss_is_still_imputed(graph, monkeypatch):
+    monkeypatch.setattr(causal_windows, "_WINDOW_ROWS", 3500)
+    monkeypatch.setattr(causal_windows, "_STRETCH_ROWS", 50)
+    events = graph.event_data.to_table()
+    kept = pa.array(np.arange(len(events)), mask=np.arange(len(events)) // 100 != 2)
+    events = events.set_column(events.column_names.index("path"), "path", events["path"].take(kept))
+    sparse = pg.ProvenanceGraph(graph.node_table, ds.dataset(events), graph.ledger)
+
+    windows = causal_windows.ImputedWindows(sparse, LinearImputer())
+
+    assert pd.concat(windows)["path"].notna().all()
+    assert windows.details()["cells_imputed_by_column"]["path"] > 1000

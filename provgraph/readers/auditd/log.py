@@ -1,6 +1,7 @@
 """Audit log files: their order, their hosts, and the batches made from them."""
 
 import codecs
+import operator
 import os
 import re
 from collections import defaultdict
@@ -8,6 +9,7 @@ from collections.abc import Generator, Iterator
 from functools import partial
 from typing import Any
 
+from provgraph.errors import InputError
 from provgraph.graph.batch import Batch, Task
 from provgraph.readers.auditd.call import Call
 from provgraph.readers.auditd.carried import Hosts, from_plain, to_plain
@@ -27,15 +29,15 @@ def is_audit_log(head: bytes) -> bool:
 
 def read(sources: list[Source], carried: dict[str, Any]) -> Generator[Task, None, dict[str, Any]]:
     """Read each rotated set from its oldest file, carrying calls and processes across files."""
-    hosts = _default_hosts(sources, carried.get("sets", {}))
-    processes = from_plain(carried)
+    hosts, processes = _default_hosts(sources, carried), from_plain(carried)
+    newest = _newest_files(sources, hosts, carried.get("newest", {}))
     reader = _Reader(processes)
     for source in sorted(sources, key=_age_order):
         for lines in line_runs(source):
-            reader.grouper.add(lines, hosts[_set_of(source)], reader.accounts[source.name])
+            reader.grouper.add(lines, hosts[_set_of(source.name)], reader.accounts[source.name])
             yield from reader.drain(leave=WINDOW)
     yield from reader.drain(leave=0)
-    return to_plain(processes) | {"sets": hosts}
+    return to_plain(processes) | {"sets": hosts, "newest": newest}
 
 
 class _Reader:
@@ -90,20 +92,51 @@ class _Reader:
             translator.entities, translator.events = [], []
 
 
-def _age_order(source: Source) -> tuple[float, int, list[int]]:
-    """A higher number marks an older file, but its first record says so more surely."""
+def _first_record(source: Source) -> tuple[bytes | None, float, int]:
+    """Return the node, time and serial number with which a file begins."""
     lines = source.head.removeprefix(codecs.BOM_UTF8).splitlines()
     first = next(filter(None, map(HEADER.match, lines)), None)
-    time, serial = (float(first[3]), int(first[4][:20])) if first else (0, 0)
+    return (first[1], float(first[3]), int(first[4][:20])) if first else (None, 0, 0)
+
+
+def _newest_files(
+    sources: list[Source], hosts: dict[str, str], earlier: dict[str, list[float]]
+) -> dict[str, list[float]]:
+    """Return the time and serial number that begin each host's newest file.
+
+    A file older than one read `earlier` is refused: its processes would be taken for later ones.
+    """
+    newest = dict(earlier)
+    for source in sources:
+        node, *first = _first_record(source)
+        host = node.decode(errors="replace") if node else hosts[_set_of(source.name)]
+        # A reboot restarts the numbers, and a call that waited long bears an early time.
+        if not source.start and all(map(operator.lt, first, earlier.get(host, [0, 0]))):
+            raise InputError(
+                f"{source.name}: is older than an audit log that the store has of its host; "
+                "ingest them all without --append"
+            )
+        newest[host] = max(newest.get(host, first), first)
+    return newest
+
+
+def _age_order(source: Source) -> tuple[float, int, list[int]]:
+    """A higher number marks an older file, but its first record says so more surely."""
+    _, time, serial = _first_record(source)
     return time, serial, [-number for number in part_order(source.name)[1]]
 
 
-def _set_of(source: Source) -> str:
-    return os.path.abspath(_ROTATION_SUFFIX.sub("", source.name, 1))  # noqa: PTH100
+def _set_of(name: str) -> str:
+    return os.path.abspath(_ROTATION_SUFFIX.sub("", name, 1))  # noqa: PTH100
 
 
-def _default_hosts(sources: list[Source], earlier: dict[str, str]) -> dict[str, str]:
+def _default_hosts(sources: list[Source], carried: dict[str, Any]) -> dict[str, str]:
     """Name the host of lines without `node=`: each rotated set is taken to be another host's."""
-    sets = [*earlier, *map(_set_of, sources)]
+    earlier = dict(carried.get("sets", {}))
+    # A set with a file that was read before is that host's, wherever it lies now.
+    for name, origin in carried.get("moved", {}).items():
+        if _set_of(origin) in earlier:
+            earlier.setdefault(_set_of(name), earlier[_set_of(origin)])
+    sets = [*earlier, *(_set_of(source.name) for source in sources)]
     shared = os.path.commonpath(sets)
     return {path: path[len(shared) :].lstrip(os.sep) for path in sets} | earlier
