@@ -49,7 +49,7 @@ def connecting(address: str | None) -> Iterator[Client | None]:
     except ImportError as error:
         raise InputError('--scheduler needs dask; install it: pip install ".[cluster]"') from error
     # dask would log tracebacks of the failures that reach the user as one message.
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
     try:
         client = Client(address, set_as_default=False)
     except (OSError, ValueError) as error:
@@ -66,7 +66,7 @@ def require_shared(*paths: str | os.PathLike[str]) -> None:
 
 
 def _on_cluster(tasks: Iterable[Callable[[], Result]], client: Client) -> Iterator[Result]:
-    from distributed import KilledWorker, wait
+    from distributed import KilledWorker
 
     with _asking_scheduler():
         n_ahead = 2 * _count_threads(client)
@@ -75,7 +75,7 @@ def _on_cluster(tasks: Iterable[Callable[[], Result]], client: Client) -> Iterat
             while not future.done():
                 with _asking_scheduler():
                     try:
-                        wait(future, timeout=_PATIENCE_SECONDS)
+                        future.exception(timeout=_PATIENCE_SECONDS)
                     except TimeoutError:
                         _count_threads(client)
             yield future.result()

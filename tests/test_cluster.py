@@ -20,7 +20,10 @@ LOCAL = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1
 
 @pytest.fixture(scope="module")
 def client():
-    with LocalCluster(n_workers=2, **LOCAL) as cluster, Client(cluster) as client:
+    with (
+        LocalCluster(n_workers=2, **LOCAL) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
         yield client
 
 

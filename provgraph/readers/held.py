@@ -74,14 +74,14 @@ class Held:
         plan.ledger.inputs[:0] = self.ledger.inputs
         plan.ledger.ignored = list(dict.fromkeys(self.ledger.ignored + plan.ledger.ignored))
 
-    def require_no_overlap(self, entry: InputLedger) -> None:
-        """Refuse an input, once read, that holds a stored one in some other form."""
-        first = entry.mark.get("first_event")
-        for earlier in self.ledger.inputs:
-            if first and first == earlier.mark.get("first_event"):
+    def require_no_overlap(self, plan: Plan) -> None:
+        """Refuse a plan, once read, with an input that holds a stored one in some other form."""
+        held = {entry.mark.get("first_event"): entry.name for entry in self.ledger.inputs}
+        for given, entry in (item for unit in plan.units for item in unit.entries.items()):
+            if entry.events and (earlier := held.get(entry.mark["first_event"])):
                 raise InputError(
-                    f"{entry.name}: begins with the same event as {earlier.name}, which "
-                    f"{self.path} holds, so events would count twice; give only what is new"
+                    f"{given}: begins with the same event as {earlier} did when {self.path} took "
+                    "it in, so events would count twice; give only what is new"
                 )
 
     def save(self, state_folder: Path, plan: Plan) -> None:

@@ -65,8 +65,7 @@ def write_store(
                     tasks_of=tasks_of,
                     reached=reached,
                 )
-                for entry in plan.ledger.inputs[len(held.ledger.inputs) :]:
-                    held.require_no_overlap(entry)
+                held.require_no_overlap(plan)
                 if mend := builder.finish(plan.ledger):
                     checkpoints.discard()
                     writer.rewrite_events(mend)
