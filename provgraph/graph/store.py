@@ -75,12 +75,16 @@ def open_events(parts: list[Path]) -> ds.Dataset:
 
 def check_events(path: PathLike) -> list[Path]:
     """Return the files of a store's events, after checking that they are all there."""
-    parts = []
     with reading(path):
-        for number, n_rows in enumerate(_read_manifest(path)["event_parts"]):
-            parts.append(part_path(Path(path).resolve(), number))
-            if pq.read_metadata(parts[-1]).num_rows != n_rows:
-                raise ValueError(f"{parts[-1].name} does not hold the {n_rows} events expected")
+        return whole_parts(Path(path).resolve(), _read_manifest(path)["event_parts"])
+
+
+def whole_parts(folder: Path, part_rows: Sequence[int]) -> list[Path]:
+    """Return the files of the events in a folder; raise unless each has its number of rows."""
+    parts = [part_path(folder, number) for number in range(len(part_rows))]
+    for part, n_rows in zip(parts, part_rows, strict=True):
+        if pq.read_metadata(part).num_rows != n_rows:
+            raise ValueError(f"{part.name} does not hold the {n_rows} events expected")
     return parts
 
 

@@ -9,7 +9,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import pyarrow.parquet as pq
 from isal.isal_zlib import crc32
 
 import provgraph
@@ -52,12 +51,7 @@ class Checkpoints:
             has_skipped = any(entry["problems"] for entry in saved["entries"])
             if saved["basis"] != self._basis(position) or (has_skipped and not skip_invalid):
                 raise ValueError("the checkpoint is of another reading")
-            for number, n_rows in enumerate(saved["part_rows"]):
-                if (
-                    pq.read_metadata(store.part_path(self._work / "store", number)).num_rows
-                    != n_rows
-                ):
-                    raise ValueError("a part is not whole")
+            store.whole_parts(self._work / "store", saved["part_rows"])
             known = Known.load(self._work / saved["state"])
         except (OSError, ValueError, KeyError, TypeError):
             self.discard()
