@@ -8,15 +8,13 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numpy.lib.format import read_array, write_array
 
 from provgraph.errors import InputError
 from provgraph.graph.batch import Batch, Events, Task
-from provgraph.graph.pool import Pool
 from provgraph.parallel import in_order, require_shared
 from provgraph.readers.formats import FORMATS, Format
 from provgraph.readers.plan import Unit
@@ -26,13 +24,13 @@ if TYPE_CHECKING:
     from distributed import Client
 
 _NOTES = ("source", "records", "skipped", "problems", "implied_nodes", "fixed_names")
+_CODEC = "lz4_raw"
 
 
 class _Spooled(NamedTuple):
     """What a worker made of one source."""
 
-    path: Path
-    n_batches: int
+    batches: list[Path]
     damage: str | None
     n_read: int
     crc32: int
@@ -62,12 +60,10 @@ class Spool:
         (source,) = unit.sources
         while source.name not in self._ready:
             self._ready |= next(self._results)
-        path, n_batches, source.damage, source.n_read, source.crc32 = self._ready.pop(source.name)
-        with pa.input_stream(path, compression="lz4") as stream:
-            for _ in range(n_batches):
-                yield partial(lambda batch: batch, _read_batch(stream))
-                source.on_read(source.size / n_batches)
-        path.unlink()
+        batches, source.damage, source.n_read, source.crc32 = self._ready.pop(source.name)
+        for path in batches:
+            yield partial(_take_batch, path)
+            source.on_read(source.size / len(batches))
 
 
 def _can_be_spread(unit: Unit) -> bool:
@@ -84,34 +80,42 @@ def _decode_file(
             source.name = given_as + source.name.removeprefix(str(file))
             if source.name in wanted:
                 known, source.start = wanted[source.name]
-                # A name of its own, since a worker that was given up for lost may still write.
-                path, n_batches = folder / uuid.uuid4().hex, 0
-                with pa.output_stream(path, compression="lz4") as stream:
-                    for task in known.read([source]):
-                        _write_batch(task(), stream)
-                        n_batches += 1
-                spooled[source.name] = _Spooled(
-                    path, n_batches, source.damage, source.n_read, source.crc32
-                )
+                batches = [_write_batch(task(), folder) for task in known.read([source])]
+                spooled[source.name] = _Spooled(batches, source.damage, source.n_read, source.crc32)
     if absent := wanted.keys() - spooled.keys():
         raise InputError(f"{min(absent)}: a worker does not find this in its copy of {given_as}")
     return spooled
 
 
-def _write_batch(batch: Batch, stream: IO[bytes]) -> None:
-    notes = json.dumps({name: getattr(batch, name) for name in _NOTES}).encode()
+def _arrays(batch: Batch) -> list[np.ndarray]:
     pool = batch.pool
     strings = pool.arrays.data[: pool.n_bytes], pool.arrays.offsets[: len(pool) + 1]
-    for array in (np.frombuffer(notes, np.uint8), *strings, batch.entities, *batch.events):
-        write_array(stream, array, allow_pickle=False)
+    return [*strings, batch.entities, *batch.events]
 
 
-def _read_batch(stream: IO[bytes]) -> Batch:
-    notes, data, offsets, entities, *events = (
-        read_array(stream) for _ in range(4 + len(Events._fields))
-    )
-    batch = Batch(**json.loads(notes.tobytes()), pool=Pool(), events=Events(*events))
-    # The file's header does not say that the fields were aligned, and kernels would see a new type.
-    batch.entities, batch.skipped = entities.astype(batch.entities.dtype), Counter(batch.skipped)
+def _write_batch(batch: Batch, folder: Path) -> Path:
+    """Write a line of JSON, then each array compressed."""
+    raw = [np.ascontiguousarray(array).reshape(-1).view(np.uint8) for array in _arrays(batch)]
+    packed = [pa.compress(content, _CODEC) for content in raw]
+    sizes = [[len(after), len(before)] for after, before in zip(packed, raw, strict=True)]
+    notes = {name: getattr(batch, name) for name in _NOTES}
+    # A name of its own, since a worker that was given up for lost may still write.
+    with (path := folder / uuid.uuid4().hex).open("wb") as file:
+        file.writelines([json.dumps([notes, sizes]).encode(), b"\n", *packed])
+    return path
+
+
+def _take_batch(path: Path) -> Batch:
+    with path.open("rb") as file:
+        notes, sizes = json.loads(file.readline())
+        batch = Batch(**notes | {"skipped": Counter(notes["skipped"])})
+        data, offsets, batch.entities, *events = (
+            np.frombuffer(pa.decompress(file.read(n_packed), n_bytes, _CODEC), like.dtype).reshape(
+                -1, *like.shape[1:]
+            )
+            for like, (n_packed, n_bytes) in zip(_arrays(batch), sizes, strict=True)
+        )
+    path.unlink()
+    batch.events = Events(*events)
     batch.pool.add_packed(data.tobytes(), offsets)
     return batch
