@@ -4,6 +4,7 @@ python -m benchmarks.ingest [avro] [json] [sysmon] [auditd] [--scale 0.1]
 """
 
 import argparse
+import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -38,6 +39,7 @@ def measure(names: list[str], scale: float, folder: Path) -> Iterator[list[str]]
         write(log, 1)
         run_provgraph("ingest", log, "--out", store)
         n_records = write(log, int(n_records * scale))
+        os.sync()  # A store is synced to disk, which would otherwise wait for the log as well.
         ours, theirs = run_provgraph("ingest", log, "--out", store), baseline(log)
         yield [
             title,
