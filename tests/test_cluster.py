@@ -12,8 +12,11 @@ from provgraph import parallel
 from provgraph.graph import builder
 from provgraph.readers import cdm_rules
 from provgraph.synthetic import write_demo
+from tests.readers import auditd_logs
 from tests.readers.cdm_logs import reads, write_json
+from tests.readers.sensor_logs import served_shell
 from tests.readers.stores import files_of, write_days
+from tests.readers.sysmon_logs import STORY, TIME, flat
 
 LOCAL = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
 
@@ -29,7 +32,7 @@ def client():
 
 @pytest.fixture
 def logs(tmp_path, monkeypatch):
-    """Return a folder of plain, compressed and archived parts, by a path that is relative."""
+    """Return a folder of several formats, plain, compressed and archived, by a relative path."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(builder, "_PART_ROWS", 300)
     first, second, *others = write_days(tmp_path / "logs")
@@ -39,6 +42,10 @@ def logs(tmp_path, monkeypatch):
             archive.add(part, part.name)
             part.unlink()
     write_json(first.with_name("other.json"), reads(50, 9000))
+    first.with_name("sensor.json").write_text(served_shell())
+    story = (flat(number, {"UtcTime": TIME, **data}) for number, data, _ in STORY)
+    first.with_name("sysmon.json").write_text("\n".join(story))
+    auditd_logs.write(first.with_name("audit.log"), *auditd_logs.download(auditd_logs.Kernel()))
     write_demo("logs", events=1000).labels.unlink()
     return "logs"
 

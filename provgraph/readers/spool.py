@@ -94,8 +94,9 @@ def _arrays(batch: Batch) -> list[np.ndarray]:
 
 
 def _write_batch(batch: Batch, folder: Path) -> Path:
-    """Write a line of JSON, then each array compressed."""
-    raw = [np.ascontiguousarray(array).reshape(-1).view(np.uint8) for array in _arrays(batch)]
+    """Write a line of JSON, then each array compressed, in the types of an empty batch."""
+    typed = zip(_arrays(batch), _arrays(Batch("", 0)), strict=True)
+    raw = [np.ascontiguousarray(own, like.dtype).ravel().view(np.uint8) for own, like in typed]
     packed = [pa.compress(content, _CODEC) for content in raw]
     sizes = [[len(after), len(before)] for after, before in zip(packed, raw, strict=True)]
     notes = {name: getattr(batch, name) for name in _NOTES}
