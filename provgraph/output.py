@@ -20,7 +20,7 @@ PathLike = str | os.PathLike[str]
 # Ctrl-C, a request to end, and the loss of the terminal.
 _STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
-_SCRATCH = ".partial"
+SCRATCH = ".partial"
 
 
 @dataclass
@@ -79,7 +79,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
             return
         require_file(Path(path))
         target = Path(os.path.realpath(path))
-        scratch = target.with_name(f"{_SCRATCH}-{os.getpid()}-{Path(path).name}")
+        scratch = target.with_name(f"{SCRATCH}-{os.getpid()}-{Path(path).name}")
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
             for leftover in leftovers(target):
@@ -106,7 +106,7 @@ def write_json(content: Any, path: PathLike) -> None:
 def leftovers(path: Path) -> list[Path]:
     """Return the scratch files for `path` of processes that were killed."""
     found = []
-    for file in path.parent.glob(f"{_SCRATCH}-*-{glob.escape(path.name)}"):
+    for file in path.parent.glob(f"{SCRATCH}-*-{glob.escape(path.name)}"):
         _, pid, name = file.name.split("-", 2)
         if name == path.name and file.is_file() and pid.isdecimal() and _has_ended(int(pid)):
             found.append(file)
@@ -115,7 +115,7 @@ def leftovers(path: Path) -> list[Path]:
 
 def is_scratch(path: Path) -> bool:
     """Tell whether a file is still being written, or was never finished."""
-    return path.name.startswith(f"{_SCRATCH}-")
+    return path.name.startswith(f"{SCRATCH}-")
 
 
 @contextmanager

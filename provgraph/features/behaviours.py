@@ -13,7 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from provgraph.features.encoding import NOT_APPLICABLE
-from provgraph.features.groups import Groups, group_rows, pairs
+from provgraph.features.groups import Groups, group_rows
+from provgraph.graph.pairs import pairs
 from provgraph.graph.pool import Pool
 from provgraph.graph.provenance import ProvenanceGraph
 from provgraph.memory import release_freed

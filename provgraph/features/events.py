@@ -6,9 +6,10 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
+from provgraph.features.contacts import padded_kinds
 from provgraph.features.encoding import NOT_APPLICABLE
 from provgraph.graph.provenance import ProvenanceGraph
-from provgraph.graph.schema import NODE_REFERENCES
+from provgraph.graph.schema import NODE_REFERENCES, Kind
 
 EVENT_COLUMNS = ("type", "subject", "object", "path", "thread", "program", "size", "time")
 
@@ -34,9 +35,7 @@ class EventTables:
 
     def __init__(self, graph: ProvenanceGraph) -> None:
         self._graph = graph
-        # The extra last entry serves row -1, "no node".
-        self._is_file = np.zeros(graph.n_nodes + 1, dtype=bool)
-        self._is_file[graph.rows_of_kind("file")] = True
+        self._is_file = padded_kinds(graph) == Kind.FILE
         self.first_recorded = cache(self._first_recorded)
 
     def of(self, runs: Iterable[range]) -> pd.DataFrame:

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from provgraph.graph.pool import Pool
 
@@ -29,11 +28,6 @@ def group_rows(*columns: np.ndarray) -> np.ndarray:
 def first_rows(groups: np.ndarray) -> np.ndarray:
     """Return the first row of each group that `group_rows` made."""
     return np.flatnonzero(np.diff(np.maximum.accumulate(groups), prepend=-1))
-
-
-def pairs(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
-    """Return a matrix that is true at the given places, which may repeat."""
-    return sparse.csr_array((np.ones(len(rows), dtype=bool), (rows, columns)), shape)
 
 
 class Groups:

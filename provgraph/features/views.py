@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from provgraph.errors import InputError
-from provgraph.features.groups import pairs
 from provgraph.graph.edges import type_codes
+from provgraph.graph.pairs import pairs
 from provgraph.graph.schema import EVENT_TYPES, NODE_REFERENCES
 
 if TYPE_CHECKING:

@@ -12,6 +12,7 @@ import pandas as pd
 from scipy import sparse
 
 from provgraph.compiled import kernel
+from provgraph.graph.pairs import pairs
 from provgraph.graph.schema import NODE_REFERENCES
 
 if TYPE_CHECKING:
@@ -44,15 +45,13 @@ class EventGraph:
         """All edges, in memory."""
         following = self.links[:, 1]
         sources, slots = np.nonzero(following >= 0)
-        cells = np.ones(len(sources), dtype=bool), (sources, following[sources, slots])
-        return sparse.csr_array(cells, shape=(len(following),) * 2)
+        return pairs(sources, following[sources, slots], (len(following), len(following)))
 
     def surroundings(self, rows: np.ndarray) -> sparse.csr_array:
         """Return these rows of the undirected adjacency, with each event linked to itself too."""
         near = np.column_stack([rows, self.links[rows].reshape(len(rows), -1)])
         places, slots = np.nonzero(near >= 0)
-        cells = np.ones(len(places), dtype=bool), (places, near[places, slots])
-        return sparse.csr_array(cells, shape=(len(rows), len(self.links)))
+        return pairs(places, near[places, slots], (len(rows), len(self.links)))
 
     def to_networkx(self, attributes: pd.DataFrame | None = None) -> nx.DiGraph:
         """Return a directed graph; `attributes` has one row per event."""

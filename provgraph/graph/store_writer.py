@@ -16,7 +16,7 @@ from provgraph.errors import InputError
 from provgraph.graph import store
 from provgraph.graph.ledger import Ledger
 from provgraph.graph.schema import EVENT_SCHEMA, TEXT
-from provgraph.output import PathLike, replacing, require_folder, write_json
+from provgraph.output import SCRATCH, PathLike, replacing, require_folder, write_json
 
 # While a work folder holds this, a failure leaves it for the next attempt.
 CHECKPOINT = "checkpoint.json"
@@ -80,7 +80,7 @@ class StoreWriter:
         """Pass each part through `change`."""
         self.wait()
         for path in self.parts:
-            _write_events(change(pq.read_table(path, page_checksum_verification=True)), path)
+            _write_events(change(store.read_part(path, EVENT_SCHEMA.names)), path)
 
     def finish(self, nodes: pa.Table, ledger: Ledger) -> None:
         """Write the nodes and, last, the manifest."""
@@ -105,7 +105,7 @@ class StoreWriter:
 def creating(path: PathLike, *, resuming: bool = False) -> Iterator[Path]:
     """Yield a hidden work folder. A store finished in its `store` then replaces `path`."""
     target = Path(path).resolve()
-    work = target.with_name(f".partial-{target.name}")
+    work = target.with_name(f"{SCRATCH}-{target.name}")
     require_folder(target.parent)
     with _working_in(work, path):
         old = work / "old"

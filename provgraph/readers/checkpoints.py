@@ -9,8 +9,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from isal.isal_zlib import crc32
-
 import provgraph
 from provgraph.graph import store
 from provgraph.graph.state import Known
@@ -38,7 +36,7 @@ class Checkpoints:
         self._work, self._units = work, plan.units
         # Noted now, as a file that changes while it is read must not pass for the same later.
         self._inputs = [
-            [[s.name, s.stamp, crc32(s.head), s.start] for s in unit.sources] for unit in plan.units
+            [[s.name, s.stamp, s.head_crc32, s.start] for s in unit.sources] for unit in plan.units
         ]
         self._settings = [provgraph.__version__, settings]
         self._due = time.monotonic() + _LEAST_SECONDS

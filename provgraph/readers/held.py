@@ -93,13 +93,12 @@ class Held:
 
     def _beginning_alike(self, source: Source) -> list[InputLedger]:
         """Return the held files that begin as a log does, the longest first."""
-        whole_head = crc32(source.head)
         alike = [
             entry
             for entry in self.ledger.inputs
             if (size := entry.mark.get("bytes"))
             and entry.mark["head_crc32"]
-            == (whole_head if size >= HEAD_BYTES else crc32(source.head[:size]))
+            == (source.head_crc32 if size >= HEAD_BYTES else crc32(source.head[:size]))
         ]
         return sorted(alike, key=lambda entry: -entry.mark["bytes"])
 

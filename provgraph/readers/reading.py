@@ -7,8 +7,6 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
-from isal.isal_zlib import crc32
-
 from provgraph.errors import InputError
 from provgraph.graph.batch import Batch, Task
 from provgraph.graph.builder import GraphBuilder
@@ -17,7 +15,7 @@ from provgraph.graph.pool import NULL
 from provgraph.parallel import in_order
 from provgraph.progress import progress
 from provgraph.readers.plan import Plan, Unit
-from provgraph.readers.sources import part_order
+from provgraph.readers.sources import Source, part_order
 
 
 class Position(NamedTuple):
@@ -37,15 +35,15 @@ def read_plan(
     reached: Callable[[Position], None] = lambda position: None,
 ) -> None:
     """Pass the batches from `start` on to the builder, and call `reached` after each."""
+    sources = {source.name: source for unit in plan.units for source in unit.sources}
     for position, batch in _batches(plan.units, start, tasks_of):
-        unit = plan.units[position.unit]
+        unit, source = plan.units[position.unit], sources.get(batch.source)
         if batch.problems and not skip_invalid:
             # A stream that broke off is the cause of whatever its last record lacks.
-            causes = [s.damage for s in unit.sources if s.name == batch.source and s.damage]
-            cause = (causes or batch.problems)[0]
+            cause = (source and source.damage) or batch.problems[0]
             raise InputError(f"{cause}. With --skip-invalid, the readable rest is kept.")
         entry = unit.entries[batch.source]
-        _mark(entry, unit, batch)
+        _mark(entry, unit, source, batch)
         batch.source = entry.name
         entry.add(batch)
         if len(batch.entities) or len(batch.events.time):
@@ -61,17 +59,19 @@ def are_parts(one: InputLedger, other: InputLedger) -> bool:
     return is_cdm and series == other_series and numbers != other_numbers
 
 
-def _mark(entry: InputLedger, unit: Unit, batch: Batch) -> None:
+def _mark(entry: InputLedger, unit: Unit, source: Source | None, batch: Batch) -> None:
     events = batch.events
     if len(events.time) and not entry.events:
         # The ids of a joint format depend on what was read before.
         subject = NULL if unit.format.joint else events.subject[0]
         actor = "" if subject == NULL else batch.pool.raw(subject).hex()
         entry.mark["first_event"] = f"{events.time[0]} {actor}"
-    for source in unit.sources:
-        if source.name == batch.source:
-            entry.mark |= {"bytes": source.n_read, "crc32": source.crc32}
-            entry.mark["head_crc32"] = crc32(source.head)
+    if source is not None:
+        entry.mark |= {
+            "bytes": source.n_read,
+            "crc32": source.crc32,
+            "head_crc32": source.head_crc32,
+        }
 
 
 def _batches(

@@ -59,6 +59,10 @@ class Source:
         """Its stored size and the time of its file's last change."""
         return [self.size, self.file.stat().st_mtime_ns]
 
+    @cached_property
+    def head_crc32(self) -> int:
+        return crc32(self.head)
+
     def member(self, name: str, size: int, open_stored: Callable[[], Any]) -> "Source":
         """Return a member of this archive."""
         return _read_head(Source(f"{self.name}/{name}", False, size, open_stored, self.file))

@@ -12,7 +12,8 @@ from provgraph.classify import ResidualDNN
 from provgraph.detect import IsolationForest
 from provgraph.errors import InputError
 from provgraph.features.behaviours import Behaviours, event_behaviours
-from provgraph.features.groups import first_rows, group_rows, pairs
+from provgraph.features.groups import first_rows, group_rows
+from provgraph.graph.pairs import pairs
 from provgraph.graph.provenance import ProvenanceGraph
 from provgraph.impute import CausalImputer
 from provgraph.labels import ATTACK, BENIGN, UNSURE, Labels

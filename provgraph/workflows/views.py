@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from provgraph.features.view_files import view_paths, write_views
 from provgraph.features.views import Views, process_views
 from provgraph.graph.store import is_store
-from provgraph.output import protect_inputs, require_folder
+from provgraph.output import SCRATCH, protect_inputs, require_folder
 from provgraph.readers.trace import ingest, read_trace
 from provgraph.workflows.inputs import Data, holds_views, input_files, read_inputs
 from provgraph.workflows.summary import summarise
@@ -42,7 +42,7 @@ def _reading(
         yield read_inputs(inputs, skip_invalid=skip_invalid)
         return
     # Workers can reach events only in a store, and see the results' folder but not our own /tmp.
-    store = out / ".partial-events"
+    store = out / f"{SCRATCH}-events"
     # A kill leaves this or its work folder, which the next run replaces or resumes.
     ingest(inputs, out=store, skip_invalid=skip_invalid, client=client)
     try:
