@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from provgraph.errors import InputError
 from provgraph.features.encoding import NOT_APPLICABLE
 from provgraph.features.groups import Groups, group_rows
 from provgraph.graph.pairs import pairs
@@ -79,6 +80,8 @@ def event_behaviours(
         of_event[rows] = by_aspects.add(*aspects)
         visits[rows] = by_visit.add(subjects[rows], piece["time"].to_numpy() // _MINUTE)
         release_freed()
+    if start != graph.n_events:
+        raise InputError(f"the table has {start:,} rows, but the graph {graph.n_events:,} events")
     examples, n_visits = by_aspects.distinct, by_visit.distinct.shape[1]
     n_behaviours = examples.shape[1]
     del by_aspects, describer

@@ -77,3 +77,8 @@ def test_a_clients_random_port_is_not_rare(graph):
     on_web = (ports == 80).fillna(False) & (table["type"] == "EVENT_RECVFROM")
     assert table["object"][on_web].nunique() > 5
     assert per_event(graph, table)["place"][on_web].nunique() == 1
+
+
+def test_a_table_that_lacks_some_events_is_refused(graph):
+    with pytest.raises(pg.InputError, match="has 100 rows"):
+        event_behaviours(graph, event_table(graph).head(100))
